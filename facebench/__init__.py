@@ -1,0 +1,38 @@
+"""Face-dataset curation and class-imbalance studies. Every command is a function of the same name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from facebench.errors import FacebenchError
+from facebench.version import __version__
+
+if TYPE_CHECKING:
+    from facebench import losses
+    from facebench.align.prepare import prepare
+    from facebench.results.report import report
+    from facebench.splits.split import split
+    from facebench.synthetic.demo import demo
+    from facebench.training.train import train
+
+__all__ = ["FacebenchError", "__version__", "demo", "losses", "prepare", "report", "split", "train"]
+
+_PACKAGE_OF = {
+    "prepare": "align",
+    "split": "splits",
+    "train": "training",
+    "report": "results",
+    "demo": "synthetic",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that each command pays only for its own imports.
+    if name == "losses":
+        return import_module("facebench.losses")
+    if name in _PACKAGE_OF:
+        return getattr(import_module(f"facebench.{_PACKAGE_OF[name]}.{name}"), name)
+    raise AttributeError(f"module 'facebench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

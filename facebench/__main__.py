@@ -1,0 +1,3 @@
+from facebench.cli.main import main
+
+main()

@@ -1,0 +1,19 @@
+"""Choosing a torch device."""
+
+import torch
+
+from facebench.errors import FacebenchError
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, checked; or the best one present."""
+    present = ["cpu"]
+    if torch.backends.mps.is_available():
+        present.insert(0, "mps")
+    if torch.cuda.is_available():
+        present[:0] = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if name is None or name == "auto":
+        return torch.device(present[0])
+    if str(name) not in present:
+        raise FacebenchError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
+    return torch.device(name)

@@ -1,0 +1,66 @@
+"""Atomic writes, locks, hashes and relative paths."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from facebench.errors import FacebenchError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
+    """Yield a path to write to; it replaces `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield draft
+        if sync:
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold `folder` against other facebench processes, and clear what a killed one left half written."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise FacebenchError(
+            f"Another facebench process is writing to {folder}. Wait for it, or choose another output."
+        ) from None
+    with lock:
+        for draft in folder.glob(".*.partial"):
+            draft.unlink()
+        yield
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """`path` as seen from `folder`. Both are resolved first, because ".." climbs real folders."""
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()

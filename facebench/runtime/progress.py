@@ -1,0 +1,50 @@
+"""Notes and progress, always on stderr: a live bar in a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LOG_EVERY_SECONDS = 15
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def note(message: str) -> None:
+    _console.print(message, soft_wrap=True)
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(count, status="")`."""
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TextColumn("ETA"),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=_console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        disable=not _console.is_interactive,
+    )
+    task_id = bar.add_task(label, total=total, completed=done, status="")
+    last_logged = time.monotonic()
+
+    def advance(count: int, status: str = "") -> None:
+        nonlocal last_logged
+        bar.advance(task_id, count)
+        bar.update(task_id, status=status)
+        if bar.disable and time.monotonic() - last_logged >= LOG_EVERY_SECONDS:
+            last_logged = time.monotonic()
+            task = bar.tasks[0]
+            eta = "unknown" if task.time_remaining is None else timedelta(seconds=task.time_remaining)
+            note(f"{label} {task.completed:,}/{total:,}, ETA {eta}  {status}".rstrip())
+
+    with bar:
+        yield advance

@@ -1,0 +1,61 @@
+"""The one way to fan work out over processes."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import TypeVar
+
+import joblib
+
+from facebench.errors import FacebenchError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def core_count() -> int:
+    """The cores that this process may use, within its affinity mask and container quota."""
+    return int(joblib.cpu_count())
+
+
+def fan_out(
+    work: Callable[[Task], Result], tasks: Sequence[Task], workers: int | None = None
+) -> Iterator[Result]:
+    """Yield `work(task)` for every task, in the order in which they finish."""
+    count = min(workers or core_count(), len(tasks))
+    if count <= 1:
+        yield from map(work, tasks)
+        return
+    # loky starts fresh processes without importing the caller's script, so that needs no __main__ guard.
+    pool = joblib.Parallel(
+        count,
+        backend="loky",
+        return_as="generator_unordered",
+        batch_size=1,
+        max_nbytes=None,
+        initializer=_follow_parent,
+        initargs=(os.getpid(),),
+    )
+    try:
+        yield from pool(joblib.delayed(work)(task) for task in tasks)
+    except BrokenExecutor:
+        raise FacebenchError(
+            "A worker process died, most often for lack of memory. Finished work is kept: "
+            "give the command again, with fewer --workers."
+        ) from None
+
+
+def _follow_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and exit if the parent is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
