@@ -1,0 +1,1 @@
+"""From photos to 112×112 crops and their manifest."""

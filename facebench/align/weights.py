@@ -1,0 +1,77 @@
+"""From --detector to an ONNX file."""
+
+import os
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from facebench.align.scrfd import INPUT_MEAN, INPUT_STD, Scrfd
+from facebench.errors import FacebenchError
+from facebench.runtime.files import PathLike
+from facebench.runtime.progress import note
+
+DEFAULT_PACK = "buffalo_l"
+INSIGHTFACE_ROOT = "~/.insightface"
+
+
+def locate_detector(detector: PathLike | None) -> Path:
+    """An ONNX file as it is; the detector in a pack folder; or that of a named pack, fetched if need be."""
+    name = os.fspath(detector or os.environ.get("FACEBENCH_DETECTOR") or DEFAULT_PACK)
+    path = Path(name).expanduser()
+    if path.is_file():
+        Scrfd(path)
+        return path
+    if path.is_dir():
+        return _detector_in(path)
+    if not re.fullmatch(r"[\w-]+", name):
+        raise FacebenchError(
+            f"The detector {name} does not exist. Give an ONNX file, a pack folder or a pack name."
+        )
+    pack = Path(INSIGHTFACE_ROOT, "models", name).expanduser()
+    if not pack.is_dir():
+        _fetch(name)
+    return _detector_in(pack)
+
+
+def _fetch(name: str) -> None:
+    note(f"Fetching insightface's pack {name}. Its weights are for non-commercial research only.")
+    try:
+        from insightface.utils import ensure_available
+
+        with redirect_stdout(sys.stderr):
+            ensure_available("models", name, root=INSIGHTFACE_ROOT)
+    except Exception as error:  # network, zip and import errors, and insightface's plain RuntimeError
+        raise FacebenchError(
+            f"Cannot fetch insightface's pack '{name}' ({type(error).__name__}). Check the name and the "
+            "network, or give --detector a pack folder or an ONNX file; or use --landmarks or --aligned."
+        ) from error
+
+
+def _detector_in(pack: Path) -> Path:
+    if (pack / "manifest.json").is_file() and (declared := _declared_detector(pack)):
+        return declared
+    # Likely names first: the pack's other models take seconds to open.
+    for path in sorted(pack.rglob("*.onnx"), key=lambda p: (not p.name.startswith(("det", "scrfd")), p)):
+        try:
+            Scrfd(path)
+        except FacebenchError:
+            continue
+        return path
+    raise FacebenchError(f"{pack} holds no SCRFD detector with landmarks. Give --detector another pack.")
+
+
+def _declared_detector(pack: Path) -> Path | None:
+    """Newer packs name their detector, and its input scaling, in a manifest."""
+    from insightface.model_zoo.package_manifest import has_model_package_manifest, load_model_package
+
+    try:
+        if not has_model_package_manifest(pack):
+            return None
+        task = load_model_package(pack).task("detection")
+    except (ValueError, TypeError) as error:
+        raise FacebenchError(f"{pack / 'manifest.json'} names no usable detector: {error}.") from None
+    if task.metadata["preprocessing"] != {"mean": INPUT_MEAN, "std": INPUT_STD}:
+        raise FacebenchError(f"The detector in {pack} does not take SCRFD's input scaling. Use another pack.")
+    Scrfd(task.path)
+    return Path(task.path)

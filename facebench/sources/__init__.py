@@ -1,0 +1,1 @@
+"""Readers for datasets and lists as users have them."""

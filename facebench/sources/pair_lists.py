@@ -1,0 +1,79 @@
+"""LFW's pair lists: `name n1 n2` for one person, `name1 n1 name2 n2` for two."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from facebench.errors import FacebenchError
+from facebench.sources.lists import Line, bad_line, read_lines, skip_titles
+
+DEFAULT_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class PairList:
+    images: list[tuple[str, str]]  # each as PERSON/PERSON_0001, with no extension
+    same: np.ndarray
+    folds: np.ndarray
+    line_numbers: list[int]
+
+
+def read_pair_list(path: Path) -> PairList:
+    expected = "'name n1 n2' or 'name1 n1 name2 n2'"
+    every_line = read_lines(path)
+    lines = skip_titles(every_line, lambda fields: _is_header(fields) or _resembles_pair(fields))
+    header = [int(field) for field in lines.pop(0).fields] if lines and _is_header(lines[0].fields) else []
+    if not lines:
+        raise bad_line(path, every_line[0], expected)
+    images = [_images(path, line, expected) for line in lines]
+    same = np.array([len(line.fields) == 3 for line in lines])
+
+    count, each = header if len(header) == 2 else (DEFAULT_FOLDS, 0)
+    promised = count * each if len(header) == 2 else sum(header)
+    if header and not same.sum() == (~same).sum() == promised:
+        raise FacebenchError(
+            f"{path} has {same.sum():,} matched and {(~same).sum():,} mismatched pairs, but its "
+            f"header promises {promised:,} of each. Restore the lost lines, or correct the header."
+        )
+    if same.all() or not same.any():
+        raise FacebenchError(f"{path} needs both matched and mismatched pairs, and has only one kind.")
+    return PairList(images, same, _folds(same, max(count, 1)), [line.number for line in lines])
+
+
+def _is_number(field: str) -> bool:
+    return field.isdecimal() and len(field) < 12
+
+
+def _is_header(fields: list[str]) -> bool:
+    return len(fields) <= 2 and all(map(_is_number, fields))
+
+
+def _resembles_pair(fields: list[str]) -> bool:
+    """Looser than a pair, so that a damaged first line is reported and not skipped as a title."""
+    return (2 <= len(fields) <= 5 and any(_is_number(field) and len(field) < 4 for field in fields[1:3])) or (
+        len(fields) in (3, 4) and _is_number(fields[1]) and _is_number(fields[-1])
+    )
+
+
+def _images(path: Path, line: Line, expected: str) -> tuple[str, str]:
+    fields = line.fields
+    if len(fields) == 3:
+        fields = [*fields[:2], fields[0], fields[2]]
+    if len(fields) != 4 or not (_is_number(fields[1]) and _is_number(fields[3])):
+        raise bad_line(path, line, expected)
+    first, second = (f"{name}/{name}_{int(number):04d}" for name, number in (fields[:2], fields[2:]))
+    return first, second
+
+
+def _folds(same: np.ndarray, count: int) -> np.ndarray:
+    """Consecutive runs of lines. In a list that is sorted by kind, consecutive runs of each kind."""
+    folds = _runs(len(same), count)
+    if any(len(np.unique(same[folds == fold])) < 2 for fold in range(count)):
+        for kind in (same, ~same):
+            folds[kind] = _runs(int(kind.sum()), count)
+    return folds
+
+
+def _runs(length: int, count: int) -> np.ndarray:
+    return np.repeat(np.arange(count), length // count + (np.arange(count) < length % count))

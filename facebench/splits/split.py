@@ -1,0 +1,225 @@
+"""The `split` command. docs/split.md defines the construction."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from facebench.errors import FacebenchError, check_range
+from facebench.manifest.identities import Imbalance, number_identities
+from facebench.manifest.images import ImageReader
+from facebench.manifest.schema import GROUPS, ROLES
+from facebench.manifest.store import Manifest, previous_output, read_manifest, rebase, write_manifest
+from facebench.runtime.files import PathLike, relative_path
+from facebench.splits.allocation import GROUPING_FRACTION, Shape, allocate
+from facebench.splits.budget import choose_budget
+
+MAX_TEST_IMAGES = 20
+MAX_DEFAULT_TEST_IDENTITIES = 1000
+DEFAULT_TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    manifest: Path
+    content_hash: str
+    uniform_frac: float
+    identities: int
+    per_identity: int
+    uniform_identities: int
+    test_identities: int
+    images: dict[str, int]  # by role
+    groups: dict[str, int]  # identities in head, mid and tail
+    copies_left_out: int
+    imbalance: Imbalance
+    up_to_date: bool  # nothing needed doing
+
+    def __fspath__(self) -> str:
+        return str(self.manifest)
+
+
+def split(
+    manifest: PathLike,
+    output: PathLike | None = None,
+    *,
+    uniform_frac: float | str | Fraction = 1,
+    per_identity: int | None = None,
+    identities: int | None = None,
+    test_identities: int | None = None,
+    val_per_identity: int = 1,
+    shape: str = "power",
+    exponent: float = 1.0,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Split:
+    """Write a manifest of train, val and test rows. Options are as in docs/commands.md."""
+    fraction = parse_fraction(uniform_frac)
+    curve = Shape(shape, exponent)
+    check_range("--per-identity", per_identity, 1)
+    check_range("--identities", identities, 2)
+    check_range("--test-identities", test_identities, 0)
+    check_range("--val-per-identity", val_per_identity, 0, 1_000_000)
+    check_range("--seed", seed, 0)
+    parent = read_manifest(manifest)
+    path = Path(output or parent.path.with_name(f"{parent.path.stem}-uniform-{float(fraction):.4g}.parquet"))
+    if path.resolve() == parent.path.resolve():
+        raise FacebenchError(f"The split would replace its own source, {path}. Choose another -o.")
+    options = {
+        "manifest": relative_path(parent.path, path.parent),
+        "uniform_frac": str(fraction),
+        "per_identity": per_identity,
+        "identities": identities,
+        "test_identities": test_identities,
+        "val_per_identity": val_per_identity,
+        "shape": shape,
+        "exponent": exponent,
+        "seed": seed,
+    }
+    # Where the images lie is an input too, though it is no part of the content hash.
+    inputs = parent.metadata["inputs"]
+    previous = previous_output(path, options, overwrite=overwrite)
+    if previous and [previous.metadata[n] for n in ("parent_hash", "inputs")] == [
+        parent.content_hash,
+        inputs,
+    ]:
+        return _summarise(previous, up_to_date=True)
+
+    table, facts = _draw(parent, fraction, curve, options)
+    metadata = {
+        "command": "split",
+        "options": options,
+        "inputs": inputs,
+        "parent_hash": parent.content_hash,
+        "alignment": parent.metadata["alignment"],
+        "split": facts,
+    }
+    written = write_manifest(path, rebase(table, parent.folder, path.parent), metadata)
+    return _summarise(written, up_to_date=False)
+
+
+def parse_fraction(value: float | str | Fraction) -> Fraction:
+    try:
+        if 0 <= float(Fraction(str(value)) if "/" in str(value) else value) <= 1:
+            return Fraction(value if "/" in str(value) else str(float(value)))
+    except (ValueError, ZeroDivisionError, OverflowError):
+        pass
+    raise FacebenchError(f"--uniform-frac must lie between 0 and 1, such as 0.25 or 1/4, not '{value}'.")
+
+
+def _draw(
+    parent: Manifest, fraction: Fraction, shape: Shape, options: dict[str, Any]
+) -> tuple[pa.Table, dict[str, int]]:
+    kept = parent.kept()
+    if kept["role"].null_count < len(kept):
+        raise FacebenchError(f"{parent.path} is split already. Split the manifest that it was made from.")
+    names, labels = number_identities(kept)
+    usable = _without_copies(kept, labels, parent.folder)
+    seed, held_out = options["seed"], options["val_per_identity"]
+
+    # Each identity's images, in one seeded order that does not depend on the order of the rows.
+    rows = usable[_seeded_order(len(usable), seed, 0)]
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    sizes = np.bincount(labels[rows], minlength=len(names))
+    person = labels[rows]
+    place = np.arange(len(rows)) - (sizes.cumsum() - sizes)[person]
+
+    people = _seeded_order(len(names), seed, 1)
+    test = _draw_test_identities(people[sizes[people] >= 2], options["test_identities"])
+    ranked = people[~np.isin(people, test)]
+    ranked = ranked[np.argsort(-sizes[ranked], kind="stable")]
+    count, k = choose_budget(sizes[ranked] - held_out, options["identities"], options["per_identity"])
+    ranked = ranked[:count]
+    available = sizes[ranked] - held_out
+
+    quota, group = np.zeros(len(names), np.int64), np.zeros(len(names), np.int64)
+    quota[ranked] = allocate(available, k, fraction, shape)
+    group[ranked] = 1 - np.sign(allocate(available, k, GROUPING_FRACTION, shape) - k)
+    uniform = round(fraction * count)
+    if uniform < count and (quota[ranked] == k).all():
+        raise _no_imbalance(count, k, int(available[0]), fraction)
+
+    training = quota[person] > 0
+    role = np.select(
+        [
+            training & (place >= held_out) & (place < held_out + quota[person]),
+            training & (place < held_out),
+            np.isin(person, test) & (place < MAX_TEST_IMAGES),
+        ],
+        range(len(ROLES)),
+        default=-1,
+    )
+    used = np.flatnonzero(role >= 0)
+    used = used[np.argsort(role[used], kind="stable")]
+    role = role[used]
+    columns = {
+        "role": pa.array(ROLES).take(role),
+        "group": pa.array(GROUPS).take(pa.array(group[person[used]], mask=~training[used])),
+        "draw": pa.array(place[used] - held_out * (role == ROLES.index("train"))),
+    }
+    table = kept.take(rows[used])
+    for name, column in columns.items():
+        table = table.set_column(table.column_names.index(name), name, column)
+    copies = len(kept) - len(usable)
+    return table, {"per_identity": k, "uniform_identities": uniform, "copies_left_out": copies}
+
+
+def _without_copies(kept: pa.Table, labels: np.ndarray, folder: Path) -> np.ndarray:
+    """Row numbers, in key order: one of each image, and none that stands under two identities."""
+    by_key = pc.sort_indices(kept["key"]).to_numpy().astype(np.int64)
+    image = ImageReader(kept, folder).digests().dictionary_encode().indices.to_numpy()
+    first = np.sort(np.unique(image[by_key], return_index=True)[1])
+    rows = by_key[first]
+    owner = np.empty(len(rows), np.int64)
+    owner[image[rows]] = labels[rows]
+    return rows[~np.isin(image[rows], image[owner[image] != labels])]
+
+
+def _seeded_order(count: int, seed: int, stream: int) -> np.ndarray:
+    # numpy keeps a bit generator's raw output the same across versions, but not permutation().
+    return np.argsort(np.random.PCG64([seed, stream]).random_raw(count), kind="stable")
+
+
+def _draw_test_identities(eligible: np.ndarray, count: int | None) -> np.ndarray:
+    if count is None:
+        count = min(max(2, round(DEFAULT_TEST_SHARE * len(eligible))), MAX_DEFAULT_TEST_IDENTITIES)
+    if count > len(eligible):
+        raise FacebenchError(
+            f"Cannot set aside {count:,} test identities: {len(eligible):,} have two or more distinct "
+            f"images. The nearest possible: --test-identities {max(0, len(eligible) - 2)}."
+        )
+    return eligible[:count]
+
+
+def _no_imbalance(count: int, k: int, most: int, fraction: Fraction) -> FacebenchError:
+    if k == most and k > 2:
+        remedy = f"--per-identity {k - 1}; about {max(2, k // 2)} leaves room for a real head"
+    elif k == 1 and most > 2:
+        remedy = "--per-identity 2"
+    else:
+        remedy = "--uniform-frac 1"
+    return FacebenchError(
+        f"At --uniform-frac {fraction}, {count:,} identities with a mean of {k} images would all get "
+        f"exactly {k}, which is no imbalance. The nearest possible: {remedy}."
+    )
+
+
+def _summarise(manifest: Manifest, *, up_to_date: bool) -> Split:
+    train = manifest.kept("train")
+    names, labels = number_identities(train)
+    groups = train.filter(pc.equal(train["draw"], 0))["group"].to_pylist()
+    return Split(
+        manifest=manifest.path,
+        content_hash=manifest.metadata["content_hash"],
+        uniform_frac=float(Fraction(manifest.metadata["options"]["uniform_frac"])),
+        identities=len(names),
+        test_identities=len(pc.unique(manifest.kept("test")["identity"])),
+        images={role: len(manifest.kept(role)) for role in ROLES},
+        groups={group: groups.count(group) for group in GROUPS},
+        imbalance=Imbalance.of(np.bincount(labels)),
+        up_to_date=up_to_date,
+        **manifest.metadata["split"],
+    )
