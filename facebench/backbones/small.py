@@ -1,0 +1,43 @@
+"""A small residual net that two CPU cores can train in minutes."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from facebench.backbones.layers import conv_norm
+
+WIDTHS = (32, 64, 128)
+DROPOUT = 0.3
+
+
+class Halving(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            *conv_norm(inputs, width, 3, 2), nn.ReLU(inplace=True), *conv_norm(width, width, 3)
+        )
+        self.shortcut = nn.Sequential(*conv_norm(inputs, width, 1, 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.body(x) + self.shortcut(x)).relu_()
+
+
+class SmallNet(nn.Module):
+    # It averages a crop down to this size itself; the trainer saves time by loading crops at it.
+    working_size = 56
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            *conv_norm(3, WIDTHS[0], 5, 2),
+            nn.ReLU(inplace=True),
+            *map(Halving, WIDTHS, WIDTHS[1:]),
+            nn.Flatten(),
+            nn.Dropout(DROPOUT),
+            nn.Linear(WIDTHS[-1] * 7 * 7, dim, bias=False),
+            nn.BatchNorm1d(dim),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] > self.working_size:
+            x = functional.avg_pool2d(x, x.shape[-1] // self.working_size)
+        return self.layers(x)

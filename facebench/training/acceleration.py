@@ -1,0 +1,112 @@
+"""Choosing the precision, memory layout and compilation that pay on the machine at hand."""
+
+import copy
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from facebench.errors import check_choice
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Compiling takes a minute or two and saves about a quarter, so it pays from some ten minutes of work.
+COMPILE_FROM_FLOPS = {"cpu": 1.5e14, "cuda": 5e16}
+
+
+@dataclass(frozen=True)
+class Acceleration:
+    device: str
+    precision: str
+    channels_last: bool
+    compiled: bool
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != "fp32"
+        return torch.autocast(
+            torch.device(self.device).type, PRECISIONS[self.precision] if mixed else None, mixed
+        )
+
+    def place(self, backbone: nn.Module) -> nn.Module:
+        return backbone.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def __str__(self) -> str:
+        flags = ["channels-last"] * self.channels_last + ["compiled"] * self.compiled
+        return ", ".join([self.device, self.precision, *flags])
+
+
+def choose_acceleration(
+    device: torch.device,
+    backbone: nn.Module,
+    sample: Tensor,
+    images: int,
+    precision: str | None,
+    compile: bool | None,
+) -> Acceleration:
+    """`sample` is a batch of input, and `images` the number that the whole run will process."""
+    if precision is not None:
+        check_choice("precision", precision, PRECISIONS)
+    if device.type == "mps":  # what pays there differs from one chip and macOS to the next
+        precisions = [precision] if precision else ["fp32", "fp16"]
+        options = [Acceleration("mps", p, last, bool(compile)) for p in precisions for last in (False, True)]
+        return fastest(options, backbone, sample)
+    if compile is None:
+        compile = (
+            _can_compile(device) and _flops(backbone, sample) * images >= COMPILE_FROM_FLOPS[device.type]
+        )
+    return Acceleration(str(device), precision or _native_precision(device), True, compile)
+
+
+def fastest(options: list[Acceleration], backbone: nn.Module, sample: Tensor) -> Acceleration:
+    """Time a few passes of each option. One that fails or overflows loses; if all do, the first stands."""
+
+    def seconds(option: Acceleration) -> float:
+        try:
+            net = option.place(copy.deepcopy(backbone))
+            batch = sample.to(option.device).contiguous(memory_format=option.memory_format)
+            times = []
+            for _ in range(3):
+                start = time.perf_counter()
+                with option.autocast():
+                    output = net(batch)
+                output.float().square().mean().backward()
+                if not all(p.grad.isfinite().all() for p in net.parameters() if p.grad is not None):
+                    return float("inf")
+                times.append(time.perf_counter() - start)
+            return min(times)
+        except RuntimeError:
+            return float("inf")
+
+    return min(options, key=seconds)
+
+
+def _native_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+    # Without these instructions bf16 is emulated, and slower than fp32.
+    capabilities = torch.cpu.get_capabilities()
+    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
+
+
+def _can_compile(device: torch.device) -> bool:
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        return False
+    return device.type == "cpu" or (
+        bool(find_spec("triton")) and torch.cuda.get_device_capability(device) >= (7, 0)
+    )
+
+
+def _flops(backbone: nn.Module, sample: Tensor) -> float:
+    """For one image, forward and backward."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        backbone.eval()(sample[:1])
+    backbone.train()
+    return 3.0 * counter.get_total_flops()

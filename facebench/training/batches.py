@@ -1,0 +1,80 @@
+"""Which images each step sees, and how they are varied. Both depend on the seed and the step alone."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.data import DataLoader, Dataset
+
+from facebench.manifest.images import ImageReader
+
+MAX_CACHE_BYTES = 1 << 30
+MAX_SHIFT = 1 / 28  # of the crop's side
+BRIGHTNESS = 0.2
+COLOUR = 0.1
+
+
+def epoch_batches(images: int, batch_size: int, seed: int, start: int, stop: int) -> Iterator[np.ndarray]:
+    """Row numbers for steps `start` to `stop`. Each epoch is a new order, less its last part-batch."""
+    per_epoch = images // batch_size
+    for step in range(start, stop):
+        epoch, slot = divmod(step, per_epoch)
+        if slot == 0 or step == start:
+            order = np.random.default_rng([seed, epoch]).permutation(images)
+        yield order[slot * batch_size : (slot + 1) * batch_size]
+
+
+class Crops(Dataset[tuple[Tensor, Tensor]]):
+    """Indexed by a whole batch of row numbers. A set that is small enough is decoded only once."""
+
+    def __init__(self, reader: ImageReader, labels: np.ndarray, size: int) -> None:
+        self.reader, self.labels, self.size = reader, labels, size
+        self.cached = len(reader) * size * size * 3 <= MAX_CACHE_BYTES
+        self._pixels = np.empty((len(reader) * self.cached, size, size, 3), np.uint8)
+        self._decoded = np.zeros(len(self._pixels), bool)
+
+    def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        if self.cached and len(new := rows[~self._decoded[rows]]):
+            self._pixels[new] = self.reader.crops(new, self.size)
+            self._decoded[new] = True
+        crops = self._pixels[rows] if self.cached else self.reader.crops(rows, self.size)
+        return torch.from_numpy(crops), torch.from_numpy(self.labels[rows])
+
+
+def load(
+    crops: Crops, batches: Iterator[np.ndarray], device: torch.device, workers: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """uint8 crops and labels, on the device."""
+    loader = DataLoader(
+        crops,
+        batch_size=None,
+        sampler=batches,
+        num_workers=0 if crops.cached else workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or starting the loader would draw from the training's own stream
+    )
+    for pixels, labels in loader:
+        yield pixels.to(device, non_blocking=True), labels.to(device, non_blocking=True)
+
+
+def augment(images: Tensor, kind: str) -> Tensor:
+    """`flip` mirrors half the batch; `jitter` also shifts each image, and varies brightness and colour."""
+    if kind == "none":
+        return images
+    count, device = len(images), images.device
+    mirrored = torch.rand(count, device=device) < 0.5
+    if kind == "flip":
+        return torch.where(mirrored[:, None, None, None], images.flip(3), images)
+
+    noise = torch.rand(count, 6, device=device) * 2 - 1
+    # grid_sample's coordinates run from -1 to 1.
+    side = images.shape[-1]
+    line = torch.linspace(-1, 1, side, device=device)
+    x = line * torch.where(mirrored, -1.0, 1.0)[:, None] + 2 * MAX_SHIFT * noise[:, 0:1]
+    y = line + 2 * MAX_SHIFT * noise[:, 1:2]
+    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1).clamp_(-1, 1)
+    images = functional.grid_sample(images, grid, align_corners=True)
+    gain = ((1 + BRIGHTNESS * noise[:, 2:3]) * (1 + COLOUR * noise[:, 3:]))[:, :, None, None]
+    return images.add_(1).mul_(gain).sub_(1).clamp_(max=1)
