@@ -1,0 +1,46 @@
+"""The `facebench` program."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from facebench.cli import data, report, train
+from facebench.errors import FacebenchError
+from facebench.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for command in (data.prepare, data.split, train.train, report.report, report.demo):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"facebench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """From a pile of face images to a table of which loss holds up under class imbalance."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="facebench")
+    except FacebenchError as error:
+        message = str(error)
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        message = f"{error.strerror or error}{place}. Check the path, its permissions and the free space."
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

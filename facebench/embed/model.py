@@ -1,0 +1,27 @@
+"""What `report` needs of any model."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from facebench.manifest.store import Manifest
+
+
+class Model(ABC):
+    fingerprint: str  # changes whenever the embeddings could
+    trained_on: Manifest | None = None  # known only for our own runs
+    flip: bool | None = None  # whether the mirror image's embedding is added; None if unknown
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @abstractmethod
+    def embed(self, rows: pa.Table, folder: Path) -> np.ndarray:
+        """(len(rows), dim), not normalised. `folder` is what the rows' files are relative to."""
+
+    def describe(self) -> dict[str, Any]:
+        """What a result records about the model."""
+        return {"model_hash": self.fingerprint, "flip": self.flip}

@@ -1,0 +1,90 @@
+"""An ONNX recogniser as a model."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from facebench.embed.network import Network
+from facebench.errors import FacebenchError, check_choice
+from facebench.manifest.schema import CROP_SIZE
+from facebench.runtime.files import hash_file, hash_json
+from facebench.runtime.onnx_session import open_session
+from facebench.runtime.workers import core_count
+
+# Mean and deviation of red, green and blue, on the scale 0 to 255.
+PREPROCESSING = {
+    "arcface": (np.full(3, 127.5), np.full(3, 127.5)),
+    "imagenet": (255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])),
+    "raw": (np.zeros(3), np.ones(3)),
+}
+INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+
+
+class OnnxModel(Network):
+    def __init__(self, path: Path, flip: bool, device: str | None, preprocess: str | None, bgr: bool) -> None:
+        super().__init__(path)
+        self._session = open_session(path, cuda=device != "cpu")
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in INPUT_TYPES else []
+        wanted = (3, CROP_SIZE, CROP_SIZE)
+        if len(shape) != 4 or any(
+            isinstance(n, int) and n != m for n, m in zip(shape[1:], wanted, strict=True)
+        ):
+            raise FacebenchError(
+                f"{path} takes {[(i.type, i.shape) for i in inputs]}, and a recogniser must take one float "
+                f"input of shape (batch, 3, {CROP_SIZE}, {CROP_SIZE}). Score its ready embeddings instead."
+            )
+        if len(outputs) > 2:
+            raise FacebenchError(f"{path} has {len(outputs)} outputs: a detector? Give a face recogniser.")
+        self._input, self._output = inputs[0], outputs[0].name
+        self._fixed_batch = shape[0] if isinstance(shape[0], int) and shape[0] > 0 else None
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+        self._hashes = [*_file_hashes(path, graph), self._session.get_providers()[0]]
+
+        self.flip, self.bgr = flip, bgr
+        self.preprocess = preprocess or _conventional_preprocessing(graph)
+        check_choice("preprocessing", self.preprocess, PREPROCESSING)
+        on_cpu = self._session.get_providers()[0] == "CPUExecutionProvider"
+        self.batch_size, self.threads = (8, core_count()) if on_cpu else (128, 4)
+
+    @property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return hash_json([self._hashes, self.preprocess, self.bgr, self.flip])
+
+    def with_preprocessing(self, name: str) -> "OnnxModel":
+        other = copy.copy(self)
+        other.preprocess = name
+        return other
+
+    def forward(self, crops: np.ndarray) -> np.ndarray:
+        mean, deviation = (v.astype(np.float32)[:, None, None] for v in PREPROCESSING[self.preprocess])
+        images = (crops.transpose(0, 3, 1, 2).astype(np.float32, order="C") - mean) / deviation
+        images = np.ascontiguousarray(images[:, ::-1] if self.bgr else images, INPUT_TYPES[self._input.type])
+        size = self._fixed_batch or len(images)
+        if len(images) % size:
+            images = np.pad(images, ((0, -len(images) % size), (0, 0), (0, 0), (0, 0)))
+        outputs = [
+            self._session.run([self._output], {self._input.name: batch})[0].reshape(size, -1)
+            for batch in np.split(images, len(images) // size)
+        ]
+        return np.concatenate(outputs, dtype=np.float32)[: len(crops)]
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"preprocess": self.preprocess, "bgr": self.bgr}
+
+
+def _file_hashes(path: Path, graph: onnx.GraphProto) -> list[str]:
+    """The file's hash, and those of any weights that it keeps in files beside it."""
+    beside = {entry.value for t in graph.initializer for entry in t.external_data if entry.key == "location"}
+    return [hash_file(file) for file in (path, *(path.parent / name for name in sorted(beside)))]
+
+
+def _conventional_preprocessing(graph: onnx.GraphProto) -> str:
+    """insightface's rule: a graph that starts by subtracting and multiplying scales its own input."""
+    names = [node.name for node in graph.node[:8]]
+    subtracts = any(name.startswith(("Sub", "_minus")) for name in names)
+    multiplies = any(name.startswith(("Mul", "_mul")) for name in names)
+    return "raw" if subtracts and multiplies else "arcface"

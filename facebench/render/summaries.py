@@ -1,0 +1,74 @@
+"""What `prepare`, `split` and `train` say when they end."""
+
+import shlex
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from facebench.align.prepare import Prepared
+    from facebench.splits.split import Split
+    from facebench.training.train import Trained
+
+BAR_WIDTH = 40
+
+
+def print_prepared(console: Console, result: "Prepared") -> None:
+    console.print(_wrote(result.manifest, result.up_to_date), soft_wrap=True)
+    console.print(f"Kept {result.kept:,} of {result.images:,} images, of {result.identities:,} identities.")
+    for reason, count in result.dropped.items():
+        console.print(f"Dropped {count:,}: {reason}")
+    _next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
+
+
+def print_split(console: Console, result: "Split") -> None:
+    images, spread = result.images, result.imbalance
+    groups = ", ".join(f"{count:,} {group}" for group, count in result.groups.items())
+    console.print(_wrote(result.manifest, result.up_to_date), soft_wrap=True)
+    console.print(
+        f"train  {images['train']:,} images: N = {result.identities:,} identities "
+        f"({result.uniform_identities:,} uniform) × k = {result.per_identity}\n"
+        f"val    {images['val']:,} images of the same identities ({groups})\n"
+        f"test   {images['test']:,} images of {result.test_identities:,} other identities"
+    )
+    if result.copies_left_out:
+        console.print(f"Left out {result.copies_left_out:,} images that are exact copies.")
+    console.print(
+        f"Imbalance ratio {spread.ratio:.1f} ({spread.largest:,} to {spread.smallest:,}), "
+        f"Gini {spread.gini:.3f}\n"
+    )
+    _histogram(console, spread.histogram)
+    _next(console, "train", str(result.manifest), "--loss", "adacm")
+
+
+def print_trained(console: Console, result: "Trained") -> None:
+    console.print(_wrote(result.run, result.up_to_date), soft_wrap=True)
+    loss = "" if result.final_loss is None else f"; final loss {result.final_loss:.3f}"
+    console.print(
+        f"{result.config['backbone']} with {result.config['loss']}: {result.steps:,} steps on "
+        f"{result.images:,} images in {result.seconds:,.0f} s{loss}."
+    )
+    _next(console, "report", str(result.run), *(() if result.has_test_rows else ("--on", "TEST_MANIFEST")))
+
+
+def _wrote(path: object, up_to_date: bool) -> str:
+    return f"{path} is up to date." if up_to_date else f"Wrote {path}"
+
+
+def _next(console: Console, *words: str) -> None:
+    console.print(f"Next: facebench {shlex.join(words)}", soft_wrap=True)
+
+
+def _histogram(console: Console, identities_by_size: dict[int, int]) -> None:
+    """Bins that double: 1, 2, 3-4, 5-8 and so on."""
+    bins: Counter[int] = Counter()
+    for size, identities in identities_by_size.items():
+        bins[(size - 1).bit_length()] += identities
+    mark = "#" if console.options.ascii_only else "█"
+    console.print(f"{'images':>11}  identities")
+    for power in range(min(bins), max(bins) + 1):
+        low, high = 2**power // 2 + 1, 2**power
+        bar = mark * -(-BAR_WIDTH * bins[power] // max(bins.values()))
+        console.print(f"{high if low == high else f'{low}-{high}':>11}  {bins[power]:>10,} {bar}".rstrip())
+    console.print()

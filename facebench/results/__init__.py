@@ -1,0 +1,1 @@
+"""From models and protocols to rows of results."""

@@ -1,0 +1,33 @@
+"""Marking the test images that a run was trained on."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from facebench.manifest.images import ImageReader
+from facebench.manifest.store import Manifest
+from facebench.protocols.base import TRAINED_ON
+
+
+def mark_trained_images(test: Manifest, trainings: Sequence[Manifest]) -> Manifest:
+    """Adds the column TRAINED_ON. Images match by their bytes, as photos or as crops, not by name."""
+    trained = np.zeros(len(test.table), bool)
+    if trainings:
+        known = pa.concat_arrays([d for m in trainings for d in _digests(m.training_rows(), m)]).drop_null()
+        kept = test.table["dropped"].is_null().to_numpy()
+        for digests in _digests(test.kept(), test):
+            trained[kept] |= pc.is_in(digests, known).to_numpy(zero_copy_only=False)
+    return dataclasses.replace(test, table=test.table.append_column(TRAINED_ON, pa.array(trained)))
+
+
+def count_trained_identities(marked: Manifest, rows: pa.Table) -> int:
+    """How many of the people in `rows` have an image, anywhere in the manifest, that was trained on."""
+    trained = marked.table["identity"].filter(marked.table[TRAINED_ON]).combine_chunks()
+    return int(pc.is_in(pc.unique(rows["identity"]), trained).true_count)
+
+
+def _digests(rows: pa.Table, manifest: Manifest) -> tuple[pa.Array, pa.Array]:
+    return ImageReader(rows, manifest.folder).digests(), rows["source_digest"].combine_chunks()

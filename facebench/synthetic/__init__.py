@@ -1,0 +1,1 @@
+"""Drawn faces, and the demo that runs on them."""
