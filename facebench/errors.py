@@ -17,6 +17,8 @@ def check_choice(what: str, name: str, choices: Collection[str]) -> None:
 
 def check_range(what: str, value: float | None, low: float, high: float | None = None) -> None:
     """Refuse a number outside [low, high], NaN included. None means "not given" and passes."""
-    if value is not None and not (low <= value and (high is None or value <= high)):
+    if value is None:
+        return
+    if isinstance(value, str) or not (low <= value and (high is None or value <= high)):
         wanted = f"at least {low:,}" if high is None else f"between {low:,} and {high:,}"
         raise FacebenchError(f"{what} must be {wanted}, not {value}.")

@@ -28,7 +28,8 @@ SOURCE_FORMATS = {"folders": list_folders}
 ALIGNER_VERSION = 1
 # Below this, starting worker processes takes longer than the work.
 MIN_IMAGES_FOR_WORKERS = 200
-MAX_MEDIAN_MISFIT = 18.0
+# In crop pixels. Frontal faces give about 3, and left and right swapped about 23.
+MAX_MEDIAN_MISFIT = 20.0
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,26 @@ def prepare(
     with exclusive(packs):
         _align(pending, len(listing.images), workers)
         table = pa.concat_tables(read_pack_rows(chunk.pack) for chunk in chunks)
-        _refuse_if_nothing_kept(table, listing.root)
         lineage = {"command": "prepare", "options": options, "inputs": inputs, "parent_hash": None}
-        manifest = write_manifest(path, table, lineage | {"alignment": ALIGNMENT})
-        if aligned:  # these packs held only the progress
+        usable = table["dropped"].null_count > 0
+        manifest = write_manifest(path, table, lineage | {"alignment": ALIGNMENT}) if usable else None
+        if aligned or not usable:  # these packs hold no crops, only the progress
             for chunk in chunks:
                 chunk.pack.unlink()
     if {entry.name for entry in packs.iterdir()} <= {".lock"}:
         shutil.rmtree(packs)
+    if manifest is None:
+        raise _nothing_usable(_drop_counts(table), listing.root)
     return _summarise(manifest, up_to_date=False)
 
 
 def _checked_landmarks(path: Path, listing: Listing) -> np.ndarray:
     points = read_landmarks(path, [image.key for image in listing.images])
     given = points[~np.isnan(points).all((1, 2))]
-    if np.median([misfit(face) for face in given[:: max(1, len(given) // 500)]]) > MAX_MEDIAN_MISFIT:
+    sample = given[:: max(1, len(given) // 500)]
+    as_written = np.median([misfit(face) for face in sample])
+    as_all_x_then_all_y = np.median([misfit(face.reshape(2, 5).T) for face in sample])
+    if as_written > min(MAX_MEDIAN_MISFIT, 2 * as_all_x_then_all_y):
         raise FacebenchError(
             f"The points in {path} do not form faces. The order must be x1 y1 ... x5 y5 (not x1..x5 y1..y5): "
             "left eye, right eye, nose, left and right mouth corner, as seen in the image."
@@ -149,16 +155,12 @@ def _drop_counts(table: pa.Table) -> dict[str, int]:
     return dict(sorted((reason["values"], reason["counts"]) for reason in reasons))
 
 
-def _refuse_if_nothing_kept(table: pa.Table, root: Path) -> None:
-    if table["dropped"].null_count == 0:
-        counts = _drop_counts(table)
-        remedy = (
-            "These are not aligned crops: leave out --aligned."
-            if f"not {CROP_SIZE}×{CROP_SIZE}" in counts
-            else "Check that it holds photos of faces."
-        )
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
-        raise FacebenchError(f"No image in {root} can be used ({reasons}). {remedy}")
+def _nothing_usable(drops: dict[str, int], root: Path) -> FacebenchError:
+    remedy = "Check that it holds photos of faces."
+    if f"not {CROP_SIZE}×{CROP_SIZE}" in drops:
+        remedy = "These are not aligned crops: leave out --aligned."
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())
+    return FacebenchError(f"No image in {root} can be used ({reasons}). {remedy}")
 
 
 def _summarise(manifest: Manifest, *, up_to_date: bool) -> Prepared:

@@ -7,11 +7,14 @@ import numpy as np
 
 from facebench.align.scrfd import Face, Scrfd, overlap
 
-SIZES = (128, 320, 640)
+# Starting at 96 saves a tenth of the time, but doubles the number of badly placed landmarks.
+SIZES = (128, 256, 640)
 PADDING = 0.2
 SURE_SCORE = 0.6
 # A face narrower than this many detector pixels gets rough landmarks.
 MIN_FACE_PIXELS = 36
+# Where two faces overlap by this much, a small input mixes their landmarks: it takes twice the pixels.
+CROWDED_OVERLAP = 0.05
 # A face that spans more of the frame than this is cut by it, or larger than the detector has learned.
 MAX_FRAME_SHARE = 0.85
 
@@ -38,9 +41,10 @@ def find_subject(detector: Scrfd, image: np.ndarray) -> Subject | None:
         face = max(faces, key=lambda face: _prominence(face, width, height))
         left, top, right, bottom = face.box
         zoom = (1 - 2 * margin) / max(height, width)
+        crowded = any(other is not face and overlap(other.box, face.box) > CROWDED_OVERLAP for other in faces)
         sharp = (
             face.score >= SURE_SCORE
-            and _side(face) * zoom * size >= MIN_FACE_PIXELS
+            and _side(face) * zoom * size >= MIN_FACE_PIXELS * (2 if crowded else 1)
             and max(right - left, bottom - top) * zoom <= MAX_FRAME_SHARE
         )
         sightings.append(_Sighting(Subject(face, len(faces)), sharp))
@@ -52,19 +56,19 @@ def find_subject(detector: Scrfd, image: np.ndarray) -> Subject | None:
     if not settled:
         settled = look(SIZES[1])
     # A face that only the largest input shows is too small to displace a sharp one.
-    if not settled and not any(sighting.sharp for sighting in sightings):
+    if not settled and not (sightings and _best(sightings, width, height).sharp):
         look(SIZES[2])
-    return _best(sightings, width, height) if sightings else None
+    return _best(sightings, width, height).subject if sightings else None
 
 
-def _best(sightings: list[_Sighting], width: int, height: int) -> Subject:
+def _best(sightings: list[_Sighting], width: int, height: int) -> _Sighting:
     """The most prominent person of any pass, from the pass that saw them best."""
     if len(sightings) == 1:
-        return sightings[0].subject
+        return sightings[0]
     person = max((subject.face for subject, _ in sightings), key=lambda f: _prominence(f, width, height))
     views = [sighting for sighting in sightings if overlap(sighting.subject.face.box, person.box) > 0.4]
     best = max(views or sightings, key=lambda view: (view.sharp, view.subject.face.score))
-    return Subject(best.subject.face, max(subject.faces for subject, _ in sightings))
+    return _Sighting(Subject(best.subject.face, max(subject.faces for subject, _ in sightings)), best.sharp)
 
 
 def _prominence(face: Face, width: int, height: int) -> float:

@@ -33,6 +33,7 @@ class AdaCM(Circle):
     ) -> None:
         super().__init__(class_counts, dim, scale, margin)
         self.bounds = (margin if min_margin is None else min_margin, max_margin)
+        check_range("min_margin", min_margin, -1, 1)
         check_range("max_margin", max_margin, 0, 1)
         check_range("margin, which min_margin and max_margin bound,", margin, *self.bounds)
         check_range("kappa", kappa, 0, 100)

@@ -82,7 +82,7 @@ def _legend(results: Sequence[Row], headings: dict[str, str]) -> list[str]:
     for row in results:
         lines.setdefault(flips[row["flip"]], {})[row["model"]] = None
     for (protocol, group, model), fact in facts.items():
-        counts = f"{fact['genuine']:,} genuine and {fact['impostor']:,} impostor pairs"
+        counts = f"{fact['genuine']:,} genuine, {fact['impostor']:,} impostor pairs"
         if "probes" in fact:
             counts = f"{fact['probes']:,} probes, gallery {fact['gallery']:,}; {counts}"
         if "folds" in fact:
@@ -93,7 +93,7 @@ def _legend(results: Sequence[Row], headings: dict[str, str]) -> list[str]:
             where = row["protocol"] + ("" if row["group"] == "all" else f", {row['group']}")
             lines.setdefault(f"{where}, {_metric_name(row)}: {row['reason']}.", {})[row["model"]] = None
 
-    legend = ["", "Percent. TAR is by the strict rule, with the achieved FAR in brackets. Ties miss."]
+    legend = ["", "In percent. TAR is by the strict rule (achieved FAR in brackets). Ties miss."]
     for line, models in lines.items():
         named = "" if len(models) == len(headings) else f" [{', '.join(headings[m] for m in models)}]"
         legend.append(line + named)

@@ -70,5 +70,6 @@ def _histogram(console: Console, identities_by_size: dict[int, int]) -> None:
     for power in range(min(bins), max(bins) + 1):
         low, high = 2**power // 2 + 1, 2**power
         bar = mark * -(-BAR_WIDTH * bins[power] // max(bins.values()))
+        low, high = max(low, min(identities_by_size)), min(high, max(identities_by_size))
         console.print(f"{high if low == high else f'{low}-{high}':>11}  {bins[power]:>10,} {bar}".rstrip())
     console.print()

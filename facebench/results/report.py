@@ -21,7 +21,6 @@ from facebench.protocols.base import Protocol, Request
 from facebench.protocols.search import unit_vectors
 from facebench.results.overlap import count_trained_identities, mark_trained_images
 from facebench.runtime.files import PathLike, hash_file, hash_json
-from facebench.runtime.progress import note
 
 if TYPE_CHECKING:
     import pandas
@@ -156,7 +155,9 @@ def _score(
     keys = rows["key"].combine_chunks().dictionary_encode()
     rows = rows.take(np.unique(keys.indices.to_numpy(), return_index=True)[1])
     if model.path.suffix.lower() == ".onnx":
-        found.notes.extend(_check_scaling(model, rows, manifest.folder, preprocess_given))
+        from facebench.results.scaling import check_scaling
+
+        found.notes.extend(check_scaling(model, rows, manifest.folder, stated=preprocess_given))
     embeddings = model.embed(rows, manifest.folder)
     if len(broken := np.flatnonzero(~np.isfinite(embeddings).all(1))):
         raise FacebenchError(
@@ -183,18 +184,3 @@ def _score(
             found.notes.append(f"{label}: {test.overlap:,} images that were trained on {fate}.")
         if label != "heldout" and (people := count_trained_identities(manifest, test.rows)):
             found.notes.append(f"{label}: {people:,} of the people scored were among those trained on.")
-
-
-def _check_scaling(model: Model, rows: pa.Table, folder: Path, preprocess_given: bool) -> list[str]:
-    from facebench.embed.onnx_model import OnnxModel
-    from facebench.results.scaling import better_preprocessing
-
-    assert isinstance(model, OnnxModel)
-    if not (better := better_preprocessing(model, rows, folder)):
-        return []
-    finding = f"{model.path} tells a sample of faces apart clearly better with --preprocess {better}"
-    if not preprocess_given:
-        raise FacebenchError(f"{finding} than with the default, {model.preprocess}. Say which it takes.")
-    warning = f"{finding} than with {model.preprocess}: its scores may be too low."
-    note(warning)
-    return [warning]

@@ -5,32 +5,42 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from facebench.embed.model import Model
 from facebench.embed.onnx_model import PREPROCESSING, OnnxModel
+from facebench.errors import FacebenchError
 from facebench.manifest.identities import number_identities
 from facebench.protocols.search import unit_vectors
+from facebench.runtime.progress import note
 
 SAMPLE_PEOPLE = 48
 MIN_PEOPLE = 16
-# The gain in separation that counts, as a share of its value and in standard errors.
-MIN_GAIN = 0.05
+# Another scaling is better if it gains this many standard errors, and far better if it gains this share.
 MIN_STANDARD_ERRORS = 4.0
+LARGE_GAIN = 0.25
 
 
-def better_preprocessing(model: OnnxModel, rows: pa.Table, folder: Path) -> str | None:
-    """A preprocessing that tells the people in `rows` apart clearly better than the model's does, if any."""
+def check_scaling(model: Model, rows: pa.Table, folder: Path, *, stated: bool) -> list[str]:
+    """Notes for the report. Nothing is switched, as that would be choosing by the test set."""
+    assert isinstance(model, OnnxModel)
     labels = number_identities(rows)[1]
     order = np.argsort(labels, kind="stable")
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
     starts = starts[sizes >= 2]
     if len(starts) < MIN_PEOPLE:
-        return None
+        return []
     starts = starts[np.linspace(0, len(starts) - 1, min(len(starts), SAMPLE_PEOPLE)).astype(int)]
     sample = rows.take(order[np.r_[starts, starts + 1]])
     separations = {n: _separation(model.with_preprocessing(n).embed(sample, folder)) for n in PREPROCESSING}
     best = max(separations, key=lambda name: separations[name].mean())
     gain = separations[best] - separations[model.preprocess]
-    clear = gain.mean() > MIN_STANDARD_ERRORS * gain.std() / np.sqrt(len(gain))
-    return best if clear and gain.mean() > MIN_GAIN * separations[best].mean() else None
+    if gain.mean() <= MIN_STANDARD_ERRORS * gain.std() / np.sqrt(len(gain)):
+        return []
+    finding = f"{model.path} tells a sample of faces apart better with --preprocess {best} than with"
+    if not stated and gain.mean() > LARGE_GAIN * separations[best].mean():
+        raise FacebenchError(f"{finding} the default, {model.preprocess}. Say which it takes.")
+    warning = f"{finding} {model.preprocess}. Check which it takes: its scores may be too low."
+    note(warning)
+    return [warning]
 
 
 def _separation(embeddings: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def read_lines(path: Path, *, split_on_spaces: bool = True) -> list[Line]:
         raise FacebenchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     numbered = [(number, text) for number, text in enumerate(texts, 1) if text.strip() and text[0] != "#"]
     sample = [text for _, text in numbered[:SAMPLE_LINES]]
-    separator = next((mark for mark in SEPARATORS if 2 * sum(mark in t for t in sample) > len(sample)), None)
+    separator = next((mark for mark in SEPARATORS if 2 * sum(mark in t for t in sample) >= len(sample)), None)
     lines = []
     for number, text in numbered:
         if separator is None and split_on_spaces:

@@ -20,7 +20,7 @@ def read_people(path: Path, identities: list[str]) -> set[str]:
         if counted and len(line.fields) == 1 and name.isdecimal():
             continue
         stem, _, count = name.rpartition(" ")
-        found = index.find(name) or (index.find(stem) if count.isdecimal() else [])
+        found = index.find(name) or (index.find(stem.rstrip()) if count.isdecimal() else [])
         if not found and chosen:
             raise FacebenchError(
                 f"{path}, line {line.number}, names '{name}', but the source has no such identity. "

@@ -44,7 +44,6 @@ def fit(
     model = nn.ModuleDict({"backbone": acceleration.place(backbone), "loss": loss.to(device)}).train()
     forward = torch.compile(backbone, dynamic=False) if acceleration.compiled else backbone
     optimizers = build_optimizers(config, backbone, loss)
-    groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
     scaler = torch.amp.GradScaler(device.type, enabled=acceleration.precision == "fp16")
     batch_size = min(config.batch_size, len(crops.labels))
     per_epoch = len(crops.labels) // batch_size
@@ -59,6 +58,8 @@ def fit(
             scaler.load_state_dict(facts["scaler"])
         note(f"Carrying on from step {last['step']:,} of {total:,}.")
 
+    # Only now: loading an optimiser's state replaces its groups.
+    groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
     first = saved_step = last["step"]
     batches = load(
         crops, epoch_batches(len(crops.labels), batch_size, config.seed, first, total), device, workers

@@ -1,0 +1,40 @@
+"""What the benchmarks share: timing whole processes, and reporting."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_gb: float  # of the largest process
+    stdout: str
+
+    def json(self) -> dict:
+        return json.loads(self.stdout)
+
+
+def time_python(*arguments: object) -> Timing:
+    """Run Python with these arguments. Start-up and imports count."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True
+    ) as process:
+        stdout = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {arguments}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Timing(time.perf_counter() - start, peak_bytes / 1e9, stdout)
+
+
+def time_command(*arguments: object) -> Timing:
+    return time_python("-m", "facebench", *arguments, "--json")
+
+
+def show(name: str, timing: Timing, remark: str = "") -> None:
+    print(f"{name:<44}{timing.seconds:8.2f} s{timing.peak_gb:7.2f} GB  {remark}", flush=True)

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from facebench import FacebenchError
+from facebench.runtime import progress as progress_module
+from facebench.runtime.files import atomic, exclusive
+from facebench.runtime.workers import fan_out
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else():
+    Path("out").mkdir()
+    Path("out/a").write_text("old")
+    with pytest.raises(OSError, match="full"), atomic(Path("out/a")) as draft:
+        draft.write_text("half")
+        raise OSError("disk full")
+    assert [(p.name, p.read_text()) for p in Path("out").iterdir()] == [("a", "old")]
+
+
+def test_a_folder_has_one_writer():
+    with exclusive(Path("out")), pytest.raises(FacebenchError, match="Another"), exclusive(Path("out")):
+        pass
+
+
+def test_work_runs_in_other_processes():
+    results = list(fan_out(lambda n: (n * n, os.getpid()), range(6), workers=2))
+    assert sorted(square for square, _ in results) == [0, 1, 4, 9, 16, 25]
+    assert os.getpid() not in {pid for _, pid in results}
+
+
+def test_a_dead_worker_is_an_error_not_a_hang():
+    with pytest.raises(FacebenchError, match="worker process died"):
+        list(fan_out(os._exit, [1, 1], workers=2))
+
+
+def test_progress_in_a_log_is_plain_lines_with_an_eta(monkeypatch, capsys):
+    monkeypatch.setattr(progress_module, "LOG_EVERY_SECONDS", 0)
+    with progress_module.progress("Work [x]", 2000, 500) as advance:
+        advance(500)
+        advance(500, "loss 1")
+    out, err = capsys.readouterr()
+    assert out == "" and "\x1b" not in err
+    assert err.splitlines()[-1].startswith("Work [x] 1,500/2,000, ETA 0:00:") and "loss 1" in err
