@@ -6,7 +6,6 @@ from torch.nn import functional
 from facebench.backbones.layers import conv_norm
 
 WIDTHS = (32, 64, 128)
-DROPOUT = 0.3
 
 
 class Halving(nn.Module):
@@ -32,7 +31,6 @@ class SmallNet(nn.Module):
             nn.ReLU(inplace=True),
             *map(Halving, WIDTHS, WIDTHS[1:]),
             nn.Flatten(),
-            nn.Dropout(DROPOUT),
             nn.Linear(WIDTHS[-1] * 7 * 7, dim, bias=False),
             nn.BatchNorm1d(dim),
         )

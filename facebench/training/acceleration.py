@@ -1,17 +1,15 @@
 """Choosing the precision, memory layout and compilation that pay on the machine at hand."""
 
 import copy
-import os
-import shutil
 import time
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from facebench.errors import check_choice
+from facebench.runtime.progress import note
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Compiling takes a minute or two and saves about a quarter, so it pays from some ten minutes of work.
@@ -59,8 +57,8 @@ def choose_acceleration(
         options = [Acceleration("mps", p, last, bool(compile)) for p in precisions for last in (False, True)]
         return fastest(options, backbone, sample)
     if compile is None:
-        compile = (
-            _can_compile(device) and _flops(backbone, sample) * images >= COMPILE_FROM_FLOPS[device.type]
+        compile = _flops(backbone, sample) * images >= COMPILE_FROM_FLOPS[device.type] and _can_compile(
+            device
         )
     return Acceleration(str(device), precision or _native_precision(device), True, compile)
 
@@ -97,11 +95,13 @@ def _native_precision(device: torch.device) -> str:
 
 
 def _can_compile(device: torch.device) -> bool:
-    if not shutil.which(os.environ.get("CXX", "g++")):
+    """Tried on a toy, since it takes a compiler, headers and (on CUDA) Triton that all fit together."""
+    try:
+        torch.compile(lambda x: x * 2 + 1)(torch.ones(8, device=device))
+    except Exception as error:
+        note(f"torch.compile does not work here ({type(error).__name__}), so training runs without it.")
         return False
-    return device.type == "cpu" or (
-        bool(find_spec("triton")) and torch.cuda.get_device_capability(device) >= (7, 0)
-    )
+    return True
 
 
 def _flops(backbone: nn.Module, sample: Tensor) -> float:

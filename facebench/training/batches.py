@@ -12,7 +12,8 @@ from facebench.manifest.images import ImageReader
 
 MAX_CACHE_BYTES = 1 << 30
 MAX_SHIFT = 1 / 28  # of the crop's side
-BRIGHTNESS = 0.2
+BRIGHTNESS = 0.35
+CONTRAST = 0.2
 COLOUR = 0.1
 
 
@@ -60,7 +61,7 @@ def load(
 
 
 def augment(images: Tensor, kind: str) -> Tensor:
-    """`flip` mirrors half the batch; `jitter` also shifts each image, and varies brightness and colour."""
+    """`flip` mirrors half the batch; `jitter` also shifts each image, and varies its light and colour."""
     if kind == "none":
         return images
     count, device = len(images), images.device
@@ -68,7 +69,7 @@ def augment(images: Tensor, kind: str) -> Tensor:
     if kind == "flip":
         return torch.where(mirrored[:, None, None, None], images.flip(3), images)
 
-    noise = torch.rand(count, 6, device=device) * 2 - 1
+    noise = torch.rand(count, 7, device=device) * 2 - 1
     # grid_sample's coordinates run from -1 to 1.
     side = images.shape[-1]
     line = torch.linspace(-1, 1, side, device=device)
@@ -76,5 +77,6 @@ def augment(images: Tensor, kind: str) -> Tensor:
     y = line + 2 * MAX_SHIFT * noise[:, 1:2]
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1).clamp_(-1, 1)
     images = functional.grid_sample(images, grid, align_corners=True)
-    gain = ((1 + BRIGHTNESS * noise[:, 2:3]) * (1 + COLOUR * noise[:, 3:]))[:, :, None, None]
-    return images.add_(1).mul_(gain).sub_(1).clamp_(max=1)
+    gain = ((1 + BRIGHTNESS * noise[:, 2:3]) * (1 + COLOUR * noise[:, 3:6]))[:, :, None, None]
+    contrast = 1 + CONTRAST * noise[:, 6, None, None, None]
+    return images.mul_(contrast).add_(1).mul_(gain).sub_(1).clamp_(-1, 1)

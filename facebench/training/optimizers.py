@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from facebench.training.config import TrainConfig
 
 # Muon's steps have unit spectral norm, and want a larger rate than the AdamW beside it.
-MUON_RATE_RATIO = 20 / 3
+MUON_RATE_RATIO = 3
 
 
 def build_optimizers(config: TrainConfig, backbone: nn.Module, loss: nn.Module) -> list[Optimizer]:

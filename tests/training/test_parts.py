@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facebench import backbones
-from facebench.training import acceleration
 from facebench.training.acceleration import Acceleration, choose_acceleration, fastest
 from facebench.training.batches import augment, epoch_batches
 from facebench.training.config import configure
@@ -20,7 +19,7 @@ def test_an_epoch_repeats_no_image_and_any_step_can_be_the_first(images, batch_s
     assert len(set(epoch)) == len(epoch) > images - batch_size
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [("flip", 0), ("jitter", 0.45)])
+@pytest.mark.parametrize(("kind", "tolerance"), [("flip", 0), ("jitter", 0.6)])
 def test_augmentation_mirrors_about_half(kind, tolerance):
     torch.manual_seed(0)
     ramp = torch.linspace(-1, 0, 56).expand(200, 3, 56, 56)
@@ -69,11 +68,11 @@ def test_the_rate_rises_then_falls():
 @pytest.mark.parametrize("has_bf16", [True, False])
 def test_bf16_and_compilation_only_where_they_pay(monkeypatch, has_bf16):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
-    monkeypatch.setattr(acceleration.shutil, "which", lambda name: name)
+    monkeypatch.setattr(torch, "compile", lambda function: function)
     arguments = (torch.device("cpu"), backbones.create("small", 8), torch.zeros(2, 3, 56, 56))
     short, long = (choose_acceleration(*arguments, images, None, None) for images in (10**4, 10**9))
     assert (short.precision, short.compiled, long.compiled) == ("bf16" if has_bf16 else "fp32", False, True)
-    monkeypatch.setattr(acceleration.shutil, "which", lambda name: None)
+    monkeypatch.setattr(torch, "compile", lambda function: 1 / 0)
     assert not choose_acceleration(*arguments, 10**9, None, None).compiled
 
 
