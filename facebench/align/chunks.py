@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from facebench.align.packs import write_pack
 from facebench.align.scrfd import Scrfd
-from facebench.align.subject import find_subject
+from facebench.align.subject import SIZES, find_subject
 from facebench.align.template import fit_similarity, warp
-from facebench.manifest.images import BadImageError, decode
+from facebench.manifest.images import BadImageError, decode, decode_reduced
 from facebench.manifest.schema import CROP_SIZE, SCHEMA, digest
 from facebench.sources.folders import SourceImage
 
@@ -64,30 +64,22 @@ def _align_image(chunk: Chunk, position: int, row: dict[str, Any], crops: bytear
         raise BadImageError("no identity folder")
     data = _read(chunk.root, source)
     row["source_digest"] = digest(data)
-    image = decode(data)
-    if chunk.detector is None and chunk.landmarks is None:
-        if image.size != (CROP_SIZE, CROP_SIZE):
+    if chunk.detector is not None:
+        pixels, factor, landmarks = _detect(_open_detector(*chunk.detector), data, row)
+    elif chunk.landmarks is not None:
+        pixels, factor, landmarks = np.asarray(decode(data)), 1, chunk.landmarks[position]
+        if np.isnan(landmarks).all():
+            raise BadImageError("no landmarks")
+    else:
+        if decode(data).size != (CROP_SIZE, CROP_SIZE):
             raise BadImageError(f"not {CROP_SIZE}×{CROP_SIZE}")
         file = f"{chunk.root_from_manifest}/{source.key}"
         row.update(file=file, offset=0, length=len(data), digest=row["source_digest"])
         return
 
-    pixels = np.asarray(image)
-    if chunk.detector is not None:
-        subject = find_subject(_open_detector(*chunk.detector), pixels)
-        if subject is None:
-            row["faces"] = 0
-            raise BadImageError("no face")
-        landmarks = subject.face.landmarks
-        row.update(faces=subject.faces, face_score=subject.face.score)
-    elif chunk.landmarks is not None:
-        landmarks = chunk.landmarks[position]
-        if np.isnan(landmarks).all():
-            raise BadImageError("no landmarks")
-
     matrix = fit_similarity(landmarks)
-    nose_x, nose_y = landmarks[2].tolist()
-    if matrix is None or not (-0.1 < nose_x / image.width < 1.1 and -0.1 < nose_y / image.height < 1.1):
+    (nose_x, nose_y), (height, width) = landmarks[2].tolist(), pixels.shape[:2]
+    if matrix is None or not (-0.1 < nose_x / width < 1.1 and -0.1 < nose_y / height < 1.1):
         raise BadImageError("bad landmarks")
     crop = cv2.imencode(".jpg", cv2.cvtColor(warp(pixels, matrix), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1]
     encoded = crop.tobytes()
@@ -96,9 +88,30 @@ def _align_image(chunk: Chunk, position: int, row: dict[str, Any], crops: bytear
         offset=len(crops),
         length=len(encoded),
         digest=digest(encoded),
-        landmarks=landmarks.ravel().tolist(),
+        landmarks=_enlarge(landmarks, factor).ravel().tolist(),
     )
     crops += encoded
+
+
+def _detect(detector: Scrfd, data: bytes, row: dict[str, Any]) -> tuple[np.ndarray, int, np.ndarray]:
+    """The photo, shrunk as far as its crop loses nothing; the factor; and the subject's landmarks there."""
+    image, factor = decode_reduced(data, SIZES[-1])
+    pixels = np.asarray(image)
+    subject = find_subject(detector, pixels)
+    row["faces"] = subject.faces if subject else 0
+    if subject is None:
+        raise BadImageError("no face")
+    row["face_score"] = subject.face.score
+    landmarks = subject.face.landmarks
+    matrix = fit_similarity(landmarks) if factor > 1 else None
+    if matrix is None or (magnification := float(np.hypot(*matrix[0, :2]))) <= 1:
+        return pixels, factor, landmarks
+    image, finer = decode_reduced(data, max(image.size) * magnification)
+    return np.asarray(image), finer, _enlarge(landmarks, factor // finer)
+
+
+def _enlarge(points: np.ndarray, factor: int) -> np.ndarray:
+    return points if factor == 1 else (points + 0.5) * factor - 0.5
 
 
 def _read(root: Path, source: SourceImage) -> bytes:

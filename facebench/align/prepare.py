@@ -26,8 +26,9 @@ from facebench.sources.people import read_people
 SOURCE_FORMATS = {"folders": list_folders}
 # Raise this when a change makes other crops from the same input, so that old packs are not reused.
 ALIGNER_VERSION = 1
-# Below this, starting worker processes takes longer than the work.
-MIN_IMAGES_FOR_WORKERS = 200
+# Below both, starting worker processes takes longer than the work.
+MIN_IMAGES_FOR_WORKERS = 500
+MIN_MEGABYTES_FOR_WORKERS = 20
 # In crop pixels. Frontal faces give about 3, and left and right swapped about 23.
 MAX_MEDIAN_MISFIT = 20.0
 
@@ -126,7 +127,7 @@ def _plan_chunks(
 ) -> list[Chunk]:
     """A pack is named after all that decides its content: finished work is found again, never replaced."""
     count = len(listing.images)
-    size = int(np.clip(1 << (count // 128).bit_length(), 32, 4096))  # whatever the number of workers
+    size = int(np.clip(1 << (count // 128).bit_length(), 8, 4096))  # whatever the number of workers
     root = relative_path(listing.root, packs.parent)
     chunks = []
     for start in range(0, count, size):
@@ -143,7 +144,8 @@ def _align(pending: list[Chunk], total: int, workers: int | None) -> None:
     left = sum(len(chunk.images) for chunk in pending)
     if left < total:
         note(f"Carrying on: {total - left:,} of {total:,} images are done already.")
-    if workers is None and left < MIN_IMAGES_FOR_WORKERS:
+    megabytes = sum(image.size for chunk in pending for image in chunk.images) / 1e6
+    if workers is None and left < MIN_IMAGES_FOR_WORKERS and megabytes < MIN_MEGABYTES_FOR_WORKERS:
         workers = 1
     with progress("Aligning", total, total - left) as advance:
         for count in fan_out(align_chunk, pending, workers):

@@ -42,7 +42,7 @@ class AdaCM(Circle):
         self.images = int(self.class_counts.sum())
 
         start = torch.full((len(self.weight),), float(margin))
-        rarity = self.class_counts**-0.25
+        rarity = self.class_counts.clamp(min=1) ** -0.25
         if not self.learned and rarity.max() > rarity.min():
             low, high = self.bounds
             start = low + (high - low) * (rarity - rarity.min()) / (rarity.max() - rarity.min())

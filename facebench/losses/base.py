@@ -19,9 +19,9 @@ class Loss(nn.Module):
 
     def __init__(self, class_counts: ClassCounts, dim: int) -> None:
         super().__init__()
-        counts = torch.tensor(np.asarray(class_counts), dtype=torch.int64)
-        if counts.ndim != 1 or len(counts) < 2 or counts.min() < 1:
-            raise FacebenchError("class_counts must give two or more classes at least one image each.")
+        counts = torch.asarray(class_counts, device="cpu", copy=True).long()
+        if counts.ndim != 1 or (counts < 0).any() or not counts.any():
+            raise FacebenchError("class_counts must list each class's number of images, such as [5, 1, 30].")
         check_range("dim", dim, 1)
         self.register_buffer("class_counts", counts, persistent=False)
         self.weight = nn.Parameter(torch.randn(len(counts), dim) * 0.01)

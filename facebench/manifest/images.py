@@ -1,6 +1,7 @@
 """The one image decoder, and the one reader of the bytes that manifest rows point at."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,14 +26,24 @@ class BadImageError(Exception):
 
 def decode(data: bytes) -> Image.Image:
     """An upright 8-bit RGB image."""
+    return decode_reduced(data, math.inf)[0]
+
+
+def decode_reduced(data: bytes, min_side: float) -> tuple[Image.Image, int]:
+    """As `decode`, but shrunk by 2, 4 or 8 while the longer side stays `min_side`. Also gives the factor."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        factor = next((f for f in (8, 4, 2) if max(image.size) >= f * min_side and min(image.size) >= f), 1)
+        # A JPEG can skip most of its decoding for this.
+        drafted = factor > 1 and image.draft(None, (image.width // factor, image.height // factor))
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image if image.mode == "RGB" else image.convert("RGB")
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        return image if factor == 1 or drafted else image.reduce(factor), factor
     except Image.DecompressionBombError:
         raise BadImageError("too large") from None
     except MemoryError:

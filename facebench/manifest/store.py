@@ -46,7 +46,7 @@ class Manifest:
         wanted = self.table["dropped"].is_null()
         if role is not None:
             wanted = pc.and_(wanted, pc.equal(self.table["role"], role))
-        return self.table.filter(wanted)
+        return self.table if pc.all(wanted, skip_nulls=False).as_py() else self.table.filter(wanted)
 
     def training_rows(self) -> pa.Table:
         """The `train` rows; where there are none, the kept rows that have no role."""

@@ -28,6 +28,7 @@ class Request:
 class Protocol(ABC):
     default_fars: ClassVar[tuple[float, ...]]
     takes_file: ClassVar[bool] = False
+    expects_new_people: ClassVar[bool] = True
 
     rows: pa.Table  # the images to embed
     overlap = 0  # test images that were trained on: left out, or kept by request

@@ -15,6 +15,7 @@ class Heldout(Protocol):
     """The `val` rows as probes, against each identity's first training image, which every fraction has."""
 
     default_fars = (1e-2, 1e-3)
+    expects_new_people = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

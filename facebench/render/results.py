@@ -84,7 +84,7 @@ def _legend(results: Sequence[Row], headings: dict[str, str]) -> list[str]:
     for (protocol, group, model), fact in facts.items():
         counts = f"{fact['genuine']:,} genuine, {fact['impostor']:,} impostor pairs"
         if "probes" in fact:
-            counts = f"{fact['probes']:,} probes, gallery {fact['gallery']:,}; {counts}"
+            counts = f"{fact['probes']:,} probes vs {fact['gallery']:,}; {counts}"
         if "folds" in fact:
             counts += f"; ± is the deviation over {fact['folds']} folds"
         lines.setdefault(f"{protocol}{'' if group == 'all' else ', ' + group}: {counts}.", {})[model] = None

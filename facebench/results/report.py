@@ -182,5 +182,5 @@ def _score(
         if test.overlap:
             fate = "are IN this test, which flatters it" if test.request.allow_overlap else "were left out"
             found.notes.append(f"{label}: {test.overlap:,} images that were trained on {fate}.")
-        if label != "heldout" and (people := count_trained_identities(manifest, test.rows)):
+        if test.expects_new_people and (people := count_trained_identities(manifest, test.rows)):
             found.notes.append(f"{label}: {people:,} of the people scored were among those trained on.")

@@ -75,10 +75,10 @@ def _walk(folder: str, prefix: str, ancestors: tuple[tuple[int, int], ...]) -> I
                     key.encode()
                 except UnicodeEncodeError:
                     raise FacebenchError(f"The name {entry.path!a} is not UTF-8. Rename it.") from None
-                if entry.is_file():
+                if entry.is_file() and os.access(entry.path, os.R_OK):
                     status = entry.stat()
                     yield key, status.st_size, status.st_mtime_ns
-                else:  # a broken link or a pipe: listed as empty, so that it is counted but never opened
+                else:  # a broken link, a pipe or a locked file: listed as empty, so counted but never opened
                     yield key, 0, 0
 
 

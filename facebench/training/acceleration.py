@@ -12,7 +12,8 @@ from facebench.errors import check_choice
 from facebench.runtime.progress import note
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# Compiling takes a minute or two and saves about a quarter, so it pays from some ten minutes of work.
+# Compiling takes up to a minute and saves a tenth to a fifth on a CPU, so it pays from about five minutes
+# of work. The figure for CUDA is the same reasoning at a data-centre card's speed, and is unmeasured.
 COMPILE_FROM_FLOPS = {"cpu": 1.5e14, "cuda": 5e16}
 
 

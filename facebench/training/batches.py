@@ -1,5 +1,6 @@
 """Which images each step sees, and how they are varied. Both depend on the seed and the step alone."""
 
+import signal
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
+from facebench.errors import FacebenchError
 from facebench.manifest.images import ImageReader
 
 MAX_CACHE_BYTES = 1 << 30
@@ -27,7 +29,7 @@ def epoch_batches(images: int, batch_size: int, seed: int, start: int, stop: int
         yield order[slot * batch_size : (slot + 1) * batch_size]
 
 
-class Crops(Dataset[tuple[Tensor, Tensor]]):
+class Crops:
     """Indexed by a whole batch of row numbers. A set that is small enough is decoded only once."""
 
     def __init__(self, reader: ImageReader, labels: np.ndarray, size: int) -> None:
@@ -44,19 +46,40 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
         return torch.from_numpy(crops), torch.from_numpy(self.labels[rows])
 
 
+class _ErrorsAsValues(Dataset[tuple[Tensor, Tensor] | FacebenchError]):
+    """A loader process that raises buries the message in a traceback, so it hands the error over instead."""
+
+    def __init__(self, crops: Crops) -> None:
+        self.crops = crops
+
+    def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor] | FacebenchError:
+        try:
+            return self.crops[rows]
+        except FacebenchError as error:
+            return error
+
+
+def _leave_ctrl_c_to_the_trainer(worker: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def load(
     crops: Crops, batches: Iterator[np.ndarray], device: torch.device, workers: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """uint8 crops and labels, on the device."""
     loader = DataLoader(
-        crops,
+        _ErrorsAsValues(crops),
         batch_size=None,
         sampler=batches,
         num_workers=0 if crops.cached else workers,
+        worker_init_fn=_leave_ctrl_c_to_the_trainer,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or starting the loader would draw from the training's own stream
     )
-    for pixels, labels in loader:
+    for batch in loader:
+        if isinstance(batch, FacebenchError):
+            raise batch
+        pixels, labels = batch
         yield pixels.to(device, non_blocking=True), labels.to(device, non_blocking=True)
 
 

@@ -67,10 +67,10 @@ def fit(
     loss_sum = torch.zeros((), device=device)
     logged_at = saved_at = time.monotonic()
     save_seconds = 0.0
-    status = "compiling" if acceleration.compiled else ""
+    status = ""
     with run.metrics_file.open("ab") as log, progress("Training", total, first) as advance, _stops() as stops:
         log.truncate(min(log_bytes, log.tell()))  # lines past the checkpoint are about to be written again
-        advance(0, status)
+        advance(0, "compiling" if acceleration.compiled else "")
         for step, (pixels, labels) in enumerate(batches, first + 1):
             # Seeding every step is what lets a resumed run equal an undisturbed one.
             torch.manual_seed(int(np.random.SeedSequence([config.seed, step]).generate_state(1)[0]))

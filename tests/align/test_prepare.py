@@ -130,3 +130,18 @@ def test_a_killed_run_carries_on_and_leaves_no_worker():
     resumed = facebench.prepare("faces", "m.parquet", **options)
     assert finished.items() < snapshot("m.crops").items()
     assert resumed.content_hash == facebench.prepare("faces", "whole.parquet", **options).content_hash
+
+
+@pytest.mark.parametrize("zoom", [1, 2, 6])
+def test_a_large_phone_photo_gives_the_crop_that_its_full_pixels_would(shared, zoom):
+    face = Image.open(shared.lfw / "images/Aaron_Eckhart/Aaron_Eckhart_0001.jpg").resize((250 * zoom,) * 2)
+    photo = Image.new("RGB", (2800, 2000), "grey")
+    photo.paste(face, (1400 - 125 * zoom, 1000 - 125 * zoom))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Path("faces/a").mkdir(parents=True)
+    photo.rotate(90, expand=True).save("faces/a/turned.JPG", exif=exif, quality=98)
+    photo.save("faces/a/plain.png", compress_level=1)
+    manifest = facebench.prepare("faces", detector=shared.detector).manifest
+    for points, crop in zip(pd.read_parquet(manifest).landmarks, crops_of(manifest).values(), strict=True):
+        assert np.abs(crop.astype(int) - norm_crop(np.array(photo), points.reshape(5, 2))).mean() < 2

@@ -9,7 +9,7 @@ from PIL import Image
 
 import facebench
 from facebench import FacebenchError
-from facebench.manifest.images import BadImageError, ImageReader, decode
+from facebench.manifest.images import BadImageError, ImageReader, decode, decode_reduced
 from facebench.manifest.store import read_manifest
 from tests.builders import save_noise
 
@@ -75,3 +75,13 @@ def test_a_source_that_changed_is_named(change, message):
     with pytest.raises(FacebenchError, match=message) as error:
         ImageReader(manifest.table, manifest.folder).crops(np.array([0]))
     assert "a/1.bmp" in str(error.value)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize(("min_side", "expected"), [(61, 1), (30, 2), (15, 4), (1, 8)])
+def test_a_reduced_image_is_the_block_average(kind, min_side, expected):
+    image, factor = decode_reduced(
+        encoded(Image.fromarray(PIXELS), kind, quality=98, subsampling=0), min_side
+    )
+    blocks = PIXELS[:, :56].reshape(40 // expected, expected, -1, expected, 3).mean((1, 3))
+    assert factor == expected and np.abs(np.array(image)[:, : 56 // expected] - blocks).mean() < 1.5

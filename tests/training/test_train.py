@@ -141,3 +141,13 @@ def test_a_users_backbone_is_imported_only_when_the_user_names_it(drawn):
     with pytest.raises(FacebenchError, match="never imports code"):
         facebench.report("run")
     assert facebench.report("run", backbone="own_net:Net").results[0]["value"] > 0
+
+
+def test_an_image_that_changed_is_one_message_even_from_a_loader_process(monkeypatch):
+    for n in range(20):
+        save_noise(f"faces/{n % 2}/{n:02d}.bmp", seed=n)
+    manifest = facebench.prepare("faces", aligned=True)
+    save_noise("faces/1/19.bmp", seed=99)
+    monkeypatch.setattr(batches, "MAX_CACHE_BYTES", 0)
+    with pytest.raises(FacebenchError, match=r"^The image 1/19.bmp .* has changed"):
+        facebench.train(manifest, batch_size=4, epochs=1, workers=1, device="cpu")
