@@ -42,5 +42,9 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         message = f"{error.strerror or error}{place}. Check the path, its permissions and the free space."
+    except ImportError as error:
+        if error.name != "cv2":
+            raise
+        message = f"{error}. OpenCV needs system libraries: on Debian, install libgl1 and libglib2.0-0."
     print(f"Error: {message}", file=sys.stderr)
     sys.exit(2)

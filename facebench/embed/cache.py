@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 
 from facebench.runtime.files import atomic
 from facebench.runtime.progress import note
+from facebench.version import __version__
 
 
 def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
@@ -22,7 +23,7 @@ def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
 class EmbeddingCache:
     def __init__(self, fingerprint: str) -> None:
         root = Path(os.environ.get("FACEBENCH_CACHE") or user_cache_path("facebench"))
-        self._folder = root / "embeddings" / fingerprint[:32]
+        self._folder = root / "embeddings" / __version__ / fingerprint[:32]
         self._writable = True
 
     def lookup(self, digests: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -45,8 +45,8 @@ class RunModel(Network):
         self.trained_on = run.manifest()
         self.batch_size, self.threads = (32, 2) if self._device.type == "cpu" else (256, 4)
         # The same weights may give other embeddings after a change to a user's own code.
-        probe = self.forward(np.arange(112 * 112 * 3).astype(np.uint8).reshape(1, 112, 112, 3))
-        behaviour = probe.tolist() if is_plugin(name) else None
+        probe = np.arange(112 * 112 * 3).astype(np.uint8).reshape(1, 112, 112, 3)
+        behaviour = self.forward(probe).tolist() if is_plugin(name) else None
         self.fingerprint = hash_json([hash_file(run.model_file), name, behaviour, flip, self._device.type])
 
     def forward(self, crops: np.ndarray) -> np.ndarray:

@@ -29,6 +29,11 @@ def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def as_stored(value: Any) -> Any:
+    """`value` as it will read back from JSON: numpy's numbers become Python's, and tuples lists."""
+    return json.loads(json.dumps(value, default=lambda number: number.tolist()))
+
+
 def write_json(path: Path, document: Any) -> None:
     with atomic(path) as draft:
         draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")

@@ -9,6 +9,7 @@ from facebench.errors import FacebenchError
 from facebench.sources.lists import Line, bad_line, read_lines, skip_titles
 
 DEFAULT_FOLDS = 10
+MAX_TITLE_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class PairList:
 def read_pair_list(path: Path) -> PairList:
     expected = "'name n1 n2' or 'name1 n1 name2 n2'"
     every_line = read_lines(path)
-    lines = skip_titles(every_line, lambda fields: _is_header(fields) or _resembles_pair(fields))
-    header = [int(field) for field in lines.pop(0).fields] if lines and _is_header(lines[0].fields) else []
+    has_header = any(_is_header(line.fields) for line in every_line[:MAX_TITLE_LINES])
+    lines = skip_titles(every_line, _is_header if has_header else _resembles_pair)
+    header = [int(field) for field in lines.pop(0).fields] if has_header else []
     if not lines:
         raise bad_line(path, every_line[0], expected)
     images = [_images(path, line, expected) for line in lines]
@@ -50,10 +52,8 @@ def _is_header(fields: list[str]) -> bool:
 
 
 def _resembles_pair(fields: list[str]) -> bool:
-    """Looser than a pair, so that a damaged first line is reported and not skipped as a title."""
-    return (2 <= len(fields) <= 5 and any(_is_number(field) and len(field) < 4 for field in fields[1:3])) or (
-        len(fields) in (3, 4) and _is_number(fields[1]) and _is_number(fields[-1])
-    )
+    """Looser than a pair, so that with no header to check the count, no damaged line passes as a title."""
+    return any(map(_is_number, fields[1:]))
 
 
 def _images(path: Path, line: Line, expected: str) -> tuple[str, str]:

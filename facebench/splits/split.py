@@ -14,7 +14,7 @@ from facebench.manifest.identities import Imbalance, number_identities
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import GROUPS, ROLES
 from facebench.manifest.store import Manifest, previous_output, read_manifest, rebase, write_manifest
-from facebench.runtime.files import PathLike, relative_path
+from facebench.runtime.files import PathLike, as_stored, relative_path
 from facebench.splits.allocation import GROUPING_FRACTION, Shape, allocate
 from facebench.splits.budget import choose_budget
 
@@ -79,6 +79,7 @@ def split(
         "exponent": exponent,
         "seed": seed,
     }
+    options = as_stored(options)
     # Where the images lie is an input too, though it is no part of the content hash.
     inputs = parent.metadata["inputs"]
     previous = previous_output(path, options, overwrite=overwrite)

@@ -6,6 +6,7 @@ from typing import Any
 
 from facebench import backbones, losses
 from facebench.errors import FacebenchError, check_choice, check_range
+from facebench.runtime.files import as_stored
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
 SCHEDULES = ("constant", "linear")
@@ -92,7 +93,7 @@ def configure(preset: str, overrides: dict[str, Any]) -> TrainConfig:
     check_choice("preset", preset, PRESETS)
     for name in overrides:
         check_choice("training option", name, [f.name for f in dataclasses.fields(TrainConfig)])
-    given = {name: value for name, value in overrides.items() if value is not None}
+    given = {name: value for name, value in as_stored(overrides).items() if value is not None}
     if "epochs" in given and "steps" in given:
         raise FacebenchError("Give --epochs or --steps, not both.")
     if "epochs" in given or "steps" in given:

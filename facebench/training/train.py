@@ -1,7 +1,6 @@
 """The `train` command."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
 from facebench.manifest.store import Manifest, read_manifest, rebase, write_manifest
 from facebench.runtime.devices import pick_device
-from facebench.runtime.files import PathLike, atomic, exclusive, write_json
+from facebench.runtime.files import PathLike, as_stored, atomic, exclusive, write_json
 from facebench.runtime.progress import note
 from facebench.runtime.workers import core_count
 from facebench.training.acceleration import choose_acceleration
@@ -137,7 +136,7 @@ def _earlier_record(run: Run, config: TrainConfig, data: Manifest) -> dict[str, 
         return None
     if record["manifest_hash"] != data.content_hash:
         raise FacebenchError(f"{run.folder} was trained on a different manifest. Choose another -o.")
-    wanted = json.loads(json.dumps(dataclasses.asdict(config)))
+    wanted = as_stored(dataclasses.asdict(config))
     before = record["config"]
     if changes := [f"{k} was {before.get(k)}, now {v}" for k, v in wanted.items() if before.get(k) != v]:
         raise FacebenchError(

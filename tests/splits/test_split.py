@@ -90,7 +90,7 @@ def test_row_order_does_not_matter_and_the_seed_does(random):
     shuffled = counts_manifest("b.parquet", counts, random.sample(range(sum(counts)), sum(counts)))
     expected = split_frame(counts_manifest("a.parquet", counts), "1/4")[1]
     assert split_frame(shuffled, 0.25)[1].equals(expected)
-    assert set(split_frame(shuffled, 0.25, seed=1)[1].key) != set(expected.key)
+    assert set(split_frame(shuffled, 0.25, seed=np.int64(1))[1].key) != set(expected.key)
 
 
 @settings(max_examples=40)

@@ -2,6 +2,7 @@ import json
 import signal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -70,7 +71,7 @@ def test_the_seed_decides_the_result_and_the_loader_does_not(drawn, monkeypatch)
     monkeypatch.setattr(batches, "MAX_CACHE_BYTES", 0)
     facebench.train(drawn.split, "streamed", steps=12, workers=2, **QUICK)
     assert_same_weights("cached", "streamed")
-    facebench.train(drawn.split, "other", steps=12, seed=1, **QUICK)
+    facebench.train(drawn.split, "other", steps=12, seed=np.int64(1), **QUICK)
     assert log_of("other")[-1]["loss"] != log_of("cached")[-1]["loss"]
 
 
