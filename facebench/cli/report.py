@@ -18,14 +18,16 @@ if TYPE_CHECKING:
 def report(
     models: Annotated[
         list[str],
-        Argument(metavar="MODEL...", help="Run folders, ONNX files or Parquet files of embeddings."),
+        Argument(metavar="MODEL", help="Run folders, ONNX files or Parquet files of embeddings."),
     ],
     on: Annotated[Path | None, Option(help="The manifest to score. Default: the run's own split.")] = None,
     role: Annotated[str | None, Option(help="The rows for `identities`: train, val or test.")] = None,
     protocol: Annotated[
         list[str] | None, Option(help="identities, heldout or pairs=FILE. Repeatable.", metavar="NAME[=PATH]")
     ] = None,
-    far: Annotated[list[float] | None, Option(help="A false-accept rate, such as 1e-4. Repeatable.")] = None,
+    far: Annotated[
+        list[float] | None, Option(metavar="RATE", help="A false-accept rate, such as 1e-4. Repeatable.")
+    ] = None,
     preprocess: Annotated[
         str | None, Option(help="An ONNX model's input: arcface, imagenet or raw. Default: as insightface.")
     ] = None,

@@ -43,7 +43,7 @@ class RunModel(Network):
 
         self.flip = flip
         self.trained_on = run.manifest()
-        self.batch_size, self.threads = (32, 2) if self._device.type == "cpu" else (256, 4)
+        self.batch_size, self.threads = (64, 2) if self._device.type == "cpu" else (256, 4)
         # The same weights may give other embeddings after a change to a user's own code.
         probe = np.arange(112 * 112 * 3).astype(np.uint8).reshape(1, 112, 112, 3)
         behaviour = self.forward(probe).tolist() if is_plugin(name) else None
