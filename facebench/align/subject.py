@@ -7,7 +7,7 @@ import numpy as np
 
 from facebench.align.scrfd import Face, Scrfd, overlap
 
-# Starting at 96 saves a tenth of the time, but doubles the number of badly placed landmarks.
+# Starting at 96 saves under a tenth of the time, but doubles the number of badly placed landmarks.
 SIZES = (128, 256, 640)
 PADDING = 0.2
 SURE_SCORE = 0.6
