@@ -9,15 +9,30 @@ from facebench.version import __version__
 if TYPE_CHECKING:
     from facebench import losses
     from facebench.align.prepare import prepare
+    from facebench.exports.export import export
+    from facebench.inspection.inspect import inspect
     from facebench.results.report import report
     from facebench.splits.split import split
     from facebench.synthetic.demo import demo
     from facebench.training.train import train
 
-__all__ = ["FacebenchError", "__version__", "demo", "losses", "prepare", "report", "split", "train"]
+__all__ = [
+    "FacebenchError",
+    "__version__",
+    "demo",
+    "export",
+    "inspect",
+    "losses",
+    "prepare",
+    "report",
+    "split",
+    "train",
+]
 
 _PACKAGE_OF = {
     "prepare": "align",
+    "inspect": "inspection",
+    "export": "exports",
     "split": "splits",
     "train": "training",
     "report": "results",

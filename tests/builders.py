@@ -67,6 +67,18 @@ def _save_graph(path, nodes, weights, input_shape, outputs):
     return path
 
 
+def _head(name, stride, activation):
+    cell = [stride] * 2
+    return [
+        helper.make_node(
+            "Conv", ["x", f"{name}w", f"{name}b"], [f"{name}c"], strides=cell, kernel_shape=cell
+        ),
+        helper.make_node("Transpose", [f"{name}c"], [f"{name}t"], perm=[0, 2, 3, 1]),
+        helper.make_node("Reshape", [f"{name}t", f"{name}s"], [f"{name}r"]),
+        helper.make_node(activation, [f"{name}r"], [name]),
+    ]
+
+
 def toy_detector(path, size=("h", "w")):
     """SCRFD's outputs from one convolution each: it sees a face wherever a cell is red."""
     rng = np.random.default_rng(0)
@@ -83,14 +95,29 @@ def toy_detector(path, size=("h", "w")):
                 f"{name}b": np.array(bias * 2, np.float32),
                 f"{name}s": np.array([-1, width]),
             }
-            nodes += [
-                helper.make_node("Conv", ["x", f"{name}w", f"{name}b"], [f"{name}c"], strides=[stride] * 2),
-                helper.make_node("Transpose", [f"{name}c"], [f"{name}t"], perm=[0, 2, 3, 1]),
-                helper.make_node("Reshape", [f"{name}t", f"{name}s"], [f"{name}r"]),
-                helper.make_node("Sigmoid" if width == 1 else "Identity", [f"{name}r"], [name]),
-            ]
+            nodes += _head(name, stride, "Sigmoid" if width == 1 else "Identity")
             outputs.append((name, [f"n{stride}", width]))
     return _save_graph(path, nodes, weights, [1, 3, *size], outputs)
+
+
+def toy_yunet(path):
+    """YuNet's outputs, which see a face wherever a cell of 32 pixels is red. The input is BGR, 0 to 255."""
+    rng = np.random.default_rng(0)
+    nodes, weights, outputs = [], {}, []
+    for kind, width in {"cls": 1, "obj": 1, "bbox": 4, "kps": 10}.items():
+        for stride in (8, 16, 32):
+            name = f"{kind}_{stride}"
+            kernel = rng.normal(0, 0.003 / stride, (width, 3, stride, stride))
+            if width == 1 and stride == 32:
+                kernel[0, 2] += 0.03 / stride**2
+            weights |= {
+                f"{name}w": kernel.astype(np.float32),
+                f"{name}b": np.full(width, -4 * (width == 1), np.float32),
+                f"{name}s": np.array([1, -1, width]),
+            }
+            nodes += _head(name, stride, "Sigmoid" if width == 1 else "Identity")
+            outputs.append((name, [1, f"n{stride}", width]))
+    return _save_graph(path, nodes, weights, [1, 3, "h", "w"], outputs)
 
 
 def toy_recogniser(path, batch="n", seed=0, side=112, floor=-1e9):

@@ -32,7 +32,9 @@ def shared():
     if SHARED is None:
         pytest.skip("FACEBENCH_TEST_DATA is not set")
     return SimpleNamespace(
+        data=SHARED / "data",
         lfw=SHARED / "data/lfw",
+        yunet=SHARED / "models/yunet_n.onnx",
         detector=SHARED / "models/scrfd_500m.onnx",
         recogniser=SHARED / "models/mobilefacenet.onnx",
     )

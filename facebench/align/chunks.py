@@ -9,99 +9,121 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from facebench.align.packs import write_pack
-from facebench.align.scrfd import Scrfd
-from facebench.align.subject import SIZES, find_subject
+from facebench.align.detector import Detector
+from facebench.align.subject import SIZES, find_in_box, find_subject
 from facebench.align.template import fit_similarity, warp
-from facebench.manifest.images import BadImageError, decode, decode_reduced
+from facebench.align.weights import open_detector
+from facebench.errors import FacebenchError
+from facebench.manifest.images import (
+    MAX_IMAGE_BYTES,
+    MOVED_REMEDY,
+    BadImageError,
+    decode,
+    decode_reduced,
+    read_spans,
+)
+from facebench.manifest.packs import PackWriter, writing_pack
 from facebench.manifest.schema import CROP_SIZE, SCHEMA, digest
-from facebench.sources.folders import SourceImage
+from facebench.sources.listing import IS_CROP
 
-MAX_FILE_BYTES = 512 << 20
 # The quality of insightface's own packs, with the colour kept at full resolution.
 JPEG_OPTIONS = (
     *(cv2.IMWRITE_JPEG_QUALITY, 95),
     *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
 )
 
+Row = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Chunk:
-    """With neither a detector nor landmarks, the images are crops already and stay where they are."""
-
-    images: list[SourceImage]
-    root: Path
-    root_from_manifest: str
+    rows: pa.Table
+    folder: Path  # the manifest's
     pack: Path
     detector: tuple[Path, str] | None  # the file and its hash
-    landmarks: np.ndarray | None  # (len(images), 5, 2)
+    any_size: bool  # images that stay as they are need not be crops
 
 
 def align_chunk(chunk: Chunk) -> int:
     """Write the chunk's pack, and return the number of images."""
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)  # every core has a worker of its own
-    crops = bytearray()
-    rows = []
+    rows = chunk.rows.to_pylist()
     try:
-        for position, image in enumerate(chunk.images):
-            row: dict[str, Any] = {"key": image.key, "identity": image.identity}
-            try:
-                _align_image(chunk, position, row, crops)
-            except BadImageError as reason:
-                row["dropped"] = str(reason)
-            rows.append(row)
+        with writing_pack(chunk.pack) as pack:
+            for row, data in zip(rows, read_spans(chunk.folder, chunk.rows), strict=True):
+                try:
+                    _treat(chunk, row, _checked(row, data), pack)
+                except BadImageError as reason:
+                    row.update(
+                        dropped=str(reason),
+                        **dict.fromkeys(("file", "offset", "length", "digest", "landmarks")),
+                    )
+            pack.finish(pa.Table.from_pylist(rows, SCHEMA))
     finally:
         cv2.setNumThreads(threads)
-    write_pack(chunk.pack, bytes(crops), pa.Table.from_pylist(rows, SCHEMA))
     return len(rows)
 
 
-def _align_image(chunk: Chunk, position: int, row: dict[str, Any], crops: bytearray) -> None:
-    """Fill in `row`, and append the crop to `crops`."""
-    source = chunk.images[position]
-    if source.identity is None:
-        raise BadImageError("no identity folder")
-    data = _read(chunk.root, source)
-    row["source_digest"] = digest(data)
-    if chunk.detector is not None:
-        pixels, factor, landmarks = _detect(_open_detector(*chunk.detector), data, row)
-    elif chunk.landmarks is not None:
-        pixels, factor, landmarks = np.asarray(decode(data)), 1, chunk.landmarks[position]
-        if np.isnan(landmarks).all():
-            raise BadImageError("no landmarks")
-    else:
-        if decode(data).size != (CROP_SIZE, CROP_SIZE):
+def _checked(row: Row, data: bytes | OSError) -> bytes:
+    if row["dropped"]:
+        raise BadImageError(row["dropped"])
+    if row["length"] > MAX_IMAGE_BYTES:
+        raise BadImageError("too large")
+    if isinstance(data, FileNotFoundError | PermissionError):  # it was there when it was listed
+        raise FacebenchError(f"Cannot read the image {row['key']} from {data.filename}. {MOVED_REMEDY}")
+    if isinstance(data, OSError):
+        raise data
+    found = digest(data)
+    if row["digest"] not in (None, found):
+        raise FacebenchError(
+            f"The image {row['key']} has changed since it was listed. Run `prepare` on its source."
+        )
+    row["digest"], row["source_digest"] = found, row["source_digest"] or found
+    return data
+
+
+def _treat(chunk: Chunk, row: Row, data: bytes, pack: PackWriter) -> None:
+    """Fill in `row`, and add its crop to `pack`."""
+    if row[IS_CROP]:
+        if decode(data).size != (CROP_SIZE, CROP_SIZE) and not chunk.any_size:
             raise BadImageError(f"not {CROP_SIZE}×{CROP_SIZE}")
-        file = f"{chunk.root_from_manifest}/{source.key}"
-        row.update(file=file, offset=0, length=len(data), digest=row["source_digest"])
         return
+    given = np.reshape(row["landmarks"] or [], (-1, 2))
+    if len(given) == 5:
+        pixels, factor, landmarks = np.asarray(decode(data)), 1, given
+    elif chunk.detector is None:
+        raise BadImageError("no landmarks")
+    else:
+        pixels, factor, landmarks = _detect(_open_detector(*chunk.detector), data, row, given)
 
     matrix = fit_similarity(landmarks)
     (nose_x, nose_y), (height, width) = landmarks[2].tolist(), pixels.shape[:2]
     if matrix is None or not (-0.1 < nose_x / width < 1.1 and -0.1 < nose_y / height < 1.1):
         raise BadImageError("bad landmarks")
     crop = cv2.imencode(".jpg", cv2.cvtColor(warp(pixels, matrix), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1]
-    encoded = crop.tobytes()
-    row.update(
-        file=f"{chunk.pack.parent.name}/{chunk.pack.name}",
-        offset=len(crops),
-        length=len(encoded),
-        digest=digest(encoded),
-        landmarks=_enlarge(landmarks, factor).ravel().tolist(),
-    )
-    crops += encoded
+    row.update(file=pack.name, offset=pack.size, length=crop.size)
+    row.update(digest=pack.add([crop.tobytes()]), landmarks=_enlarge(landmarks, factor).ravel().tolist())
 
 
-def _detect(detector: Scrfd, data: bytes, row: dict[str, Any]) -> tuple[np.ndarray, int, np.ndarray]:
+def _detect(
+    detector: Detector, data: bytes, row: Row, given: np.ndarray
+) -> tuple[np.ndarray, int, np.ndarray]:
     """The photo, shrunk as far as its crop loses nothing; the factor; and the subject's landmarks there."""
-    image, factor = decode_reduced(data, SIZES[-1])
-    pixels = np.asarray(image)
-    subject = find_subject(detector, pixels)
-    row["faces"] = subject.faces if subject else 0
+    box = row["box"] or (_box_around(given) if len(given) else None)
+    if box:
+        pixels = np.asarray(decode(data))
+        subject = find_in_box(detector, pixels, tuple(box)) if box[2] > box[0] else None  # type: ignore[arg-type]
+        factor = 1
+    else:
+        image, factor = decode_reduced(data, SIZES[-1])
+        pixels = np.asarray(image)
+        subject = find_subject(detector, pixels)
+    row["faces"], row["face_score"] = (subject.faces, subject.face.score) if subject else (0, None)
     if subject is None:
-        raise BadImageError("no face")
-    row["face_score"] = subject.face.score
+        if len(given):  # MegaFace's eyes and nose
+            return pixels, 1, given
+        raise BadImageError("no face in its box" if box else "no face")
     landmarks = subject.face.landmarks
     matrix = fit_similarity(landmarks) if factor > 1 else None
     if matrix is None or (magnification := float(np.hypot(*matrix[0, :2]))) <= 1:
@@ -110,19 +132,16 @@ def _detect(detector: Scrfd, data: bytes, row: dict[str, Any]) -> tuple[np.ndarr
     return np.asarray(image), finer, _enlarge(landmarks, factor // finer)
 
 
+def _box_around(points: np.ndarray) -> list[float]:
+    """A face is about 2.5 times as wide as its eyes are apart."""
+    reach = 1.25 * float(np.hypot(*(points[1] - points[0])))
+    return [*(points[2] - reach), *(points[2] + reach)]
+
+
 def _enlarge(points: np.ndarray, factor: int) -> np.ndarray:
     return points if factor == 1 else (points + 0.5) * factor - 0.5
 
 
-def _read(root: Path, source: SourceImage) -> bytes:
-    if source.size > MAX_FILE_BYTES:
-        raise BadImageError("too large")
-    try:
-        return (root / source.key).read_bytes() if source.size else b""
-    except (FileNotFoundError, PermissionError):  # other errors are the disk's, not the image's
-        raise BadImageError("unreadable") from None
-
-
 @lru_cache(maxsize=1)
-def _open_detector(path: Path, file_hash: str) -> Scrfd:
-    return Scrfd(path)
+def _open_detector(path: Path, file_hash: str) -> Detector:
+    return open_detector(path)

@@ -3,20 +3,25 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from facebench.align.scrfd import Face, Scrfd, overlap
+from facebench.align.detector import MIN_SCORE, Box, Detector, Face, overlap
 
 # Starting at 96 saves under a tenth of the time, but doubles the number of badly placed landmarks.
 SIZES = (128, 256, 640)
 PADDING = 0.2
-SURE_SCORE = 0.6
 # A face narrower than this many detector pixels gets rough landmarks.
 MIN_FACE_PIXELS = 36
 # Where two faces overlap by this much, a small input mixes their landmarks: it takes twice the pixels.
 CROWDED_OVERLAP = 0.05
 # A face that spans more of the frame than this is cut by it, or larger than the detector has learned.
 MAX_FRAME_SHARE = 0.85
+# A given box is looked at with this many times its side around it, and must overlap the face so much.
+BOX_VIEWS = (2.2, 1.5, 3.5)
+MIN_BOX_OVERLAP = 0.3
+# The box says that a face is there, so a faint one will do.
+MIN_SCORE_IN_BOX = 0.2
 
 
 class Subject(NamedTuple):
@@ -29,7 +34,7 @@ class _Sighting(NamedTuple):
     sharp: bool  # sure, and of a size at which the landmarks are good
 
 
-def find_subject(detector: Scrfd, image: np.ndarray) -> Subject | None:
+def find_subject(detector: Detector, image: np.ndarray) -> Subject | None:
     height, width = image.shape[:2]
     sightings: list[_Sighting] = []
 
@@ -43,7 +48,7 @@ def find_subject(detector: Scrfd, image: np.ndarray) -> Subject | None:
         zoom = (1 - 2 * margin) / max(height, width)
         crowded = any(other is not face and overlap(other.box, face.box) > CROWDED_OVERLAP for other in faces)
         sharp = (
-            face.score >= SURE_SCORE
+            face.score >= detector.sure_score
             and _side(face) * zoom * size >= MIN_FACE_PIXELS * (2 if crowded else 1)
             and max(right - left, bottom - top) * zoom <= MAX_FRAME_SHARE
         )
@@ -59,6 +64,31 @@ def find_subject(detector: Scrfd, image: np.ndarray) -> Subject | None:
     if not settled and not (sightings and _best(sightings, width, height).sharp):
         look(SIZES[2])
     return _best(sightings, width, height).subject if sightings else None
+
+
+def find_in_box(detector: Detector, image: np.ndarray, box: Box) -> Subject | None:
+    """The face that a dataset's own box means, however small it is or whoever stands beside it."""
+    left, top, right, bottom = box
+    sightings = []
+    for view in BOX_VIEWS:
+        side = view * max(right - left, bottom - top)
+        corner = np.array([left + right - side, top + bottom - side]) / 2
+        zoom = 2 * SIZES[0] / side  # the detector halves it, which averages out most aliasing
+        region = cv2.warpAffine(image, np.c_[np.eye(2), -corner] * zoom, (2 * SIZES[0],) * 2)
+        faces = [
+            Face(
+                face.score,
+                tuple((np.reshape(face.box, (2, 2)) / zoom + corner).flat),
+                face.landmarks / zoom + corner,
+            )
+            for face in detector.detect(region, SIZES[0], min_score=MIN_SCORE_IN_BOX)
+        ]
+        if meant := [face for face in faces if overlap(face.box, box) > MIN_BOX_OVERLAP]:
+            face = max(meant, key=lambda face: overlap(face.box, box))
+            sightings.append(Subject(face, max(1, sum(other.score >= MIN_SCORE for other in faces))))
+            if face.score >= detector.sure_score:
+                break
+    return max(sightings, key=lambda subject: subject.face.score, default=None)
 
 
 def _best(sightings: list[_Sighting], width: int, height: int) -> _Sighting:

@@ -11,19 +11,21 @@ TEMPLATE = np.array(
 )
 # As complex numbers, a similarity without reflection is z -> a·z + b: linear least squares.
 _TARGET = TEMPLATE @ (1, 1j)
-_TARGET_CENTRE = _TARGET.mean()
+# The template's first three or all five points, and their centre.
+_TARGETS = {count: (_TARGET[:count], _TARGET[:count].mean()) for count in (3, 5)}
 
 
 def fit_similarity(landmarks: np.ndarray) -> np.ndarray | None:
-    """The 2×3 matrix that takes five (x, y) points closest to the template; None if they are degenerate."""
+    """The 2×3 matrix that takes five points, or the first three, closest to the template; None if degenerate."""
     points = landmarks[:, 0] + 1j * landmarks[:, 1].astype(np.float64)
-    centre = points.sum() / 5
+    target, target_centre = _TARGETS[len(points)]
+    centre = points.sum() / len(points)
     centred = points - centre
     spread = np.vdot(centred, centred).real
     if not 1e-6 < spread < np.inf:
         return None
-    a = np.vdot(centred, _TARGET) / spread
-    b = _TARGET_CENTRE - a * centre
+    a = np.vdot(centred, target) / spread
+    b = target_centre - a * centre
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 

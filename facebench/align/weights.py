@@ -1,4 +1,4 @@
-"""From --detector to an ONNX file."""
+"""From --detector to an ONNX file, and from that to a detector."""
 
 import os
 import re
@@ -6,13 +6,30 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from facebench.align.scrfd import INPUT_MEAN, INPUT_STD, Scrfd
+from facebench.align import yunet
+from facebench.align.detector import Detector
+from facebench.align.scrfd import INPUT_MEAN, INPUT_STD, LAYOUTS, Scrfd
 from facebench.errors import FacebenchError
 from facebench.runtime.files import PathLike
+from facebench.runtime.onnx_session import open_session
 from facebench.runtime.progress import note
 
 DEFAULT_PACK = "buffalo_l"
 INSIGHTFACE_ROOT = "~/.insightface"
+
+
+def open_detector(path: Path) -> Detector:
+    session = open_session(path)
+    outputs = [output.name for output in session.get_outputs()]
+    if len(session.get_inputs()[0].shape) == 4:
+        if set(outputs) == set(yunet.OUTPUTS):
+            return yunet.Yunet(session, yunet.OUTPUTS)
+        if len(outputs) in LAYOUTS:
+            return Scrfd(session, outputs)
+    raise FacebenchError(
+        f"{path} is not an SCRFD detector with landmarks, nor YuNet of 2023 or later: it has {len(outputs)} "
+        "outputs, not 9, 15 or 12. Give --detector an insightface pack, or a detector's ONNX file."
+    )
 
 
 def locate_detector(detector: PathLike | None) -> Path:
@@ -20,13 +37,17 @@ def locate_detector(detector: PathLike | None) -> Path:
     name = os.fspath(detector or os.environ.get("FACEBENCH_DETECTOR") or DEFAULT_PACK)
     path = Path(name).expanduser()
     if path.is_file():
-        Scrfd(path)
+        open_detector(path)
         return path
     if path.is_dir():
         return _detector_in(path)
     if not re.fullmatch(r"[\w-]+", name):
         raise FacebenchError(
             f"The detector {name} does not exist. Give an ONNX file, a pack folder or a pack name."
+        )
+    if name.lower() == "yunet":
+        raise FacebenchError(
+            "Give --detector YuNet's ONNX file, from face_detection_yunet in OpenCV's model zoo."
         )
     pack = Path(INSIGHTFACE_ROOT, "models", name).expanduser()
     if not pack.is_dir():
@@ -54,7 +75,7 @@ def _detector_in(pack: Path) -> Path:
     # Likely names first: the pack's other models take seconds to open.
     for path in sorted(pack.rglob("*.onnx"), key=lambda p: (not p.name.startswith(("det", "scrfd")), p)):
         try:
-            Scrfd(path)
+            open_detector(path)
         except FacebenchError:
             continue
         return path
@@ -73,5 +94,5 @@ def _declared_detector(pack: Path) -> Path | None:
         raise FacebenchError(f"{pack / 'manifest.json'} names no usable detector: {error}.") from None
     if task.metadata["preprocessing"] != {"mean": INPUT_MEAN, "std": INPUT_STD}:
         raise FacebenchError(f"The detector in {pack} does not take SCRFD's input scaling. Use another pack.")
-    Scrfd(task.path)
+    open_detector(task.path)
     return Path(task.path)

@@ -1,4 +1,4 @@
-"""`prepare` and `split`."""
+"""`prepare`, `inspect`, `split` and `export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,33 +7,74 @@ from typer import Argument, Option
 
 import facebench
 from facebench.cli.output import Json, Overwrite, emit
-from facebench.render.summaries import print_prepared, print_split
+from facebench.render.inspection import print_inspection
+from facebench.render.summaries import print_exported, print_prepared, print_split
 
 
 def prepare(
-    source: Annotated[Path, Argument(help="A folder that holds one folder of images a person.")],
+    source: Annotated[
+        list[Path],
+        Argument(
+            help="Identity folders, a RecordIO pack, archives, shards, a list of images or a manifest. Several are merged."
+        ),
+    ],
     output: Annotated[
         Path | None, Option("--output", "-o", help="The manifest. Default: data_manifests/SOURCE.parquet.")
     ] = None,
     detector: Annotated[
         str | None,
-        Option(help="An insightface pack or an ONNX file. Default: $FACEBENCH_DETECTOR, or buffalo_l."),
+        Option(
+            help="An insightface pack, or SCRFD's or YuNet's ONNX file. Default: $FACEBENCH_DETECTOR, or buffalo_l."
+        ),
     ] = None,
     landmarks: Annotated[Path | None, Option(help="Align by this list: path x1 y1 ... x5 y5.")] = None,
     aligned: Annotated[
         bool, Option("--aligned", help="The images are 112×112 ArcFace crops already.")
     ] = False,
-    format: Annotated[str | None, Option(help="The source's layout: folders.")] = None,
+    alignment: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Take the images as they are: 'none', or another template's name."),
+    ] = None,
+    realign: Annotated[bool, Option("--realign", help="Run the detector even on a pack of crops.")] = False,
+    verify: Annotated[
+        bool, Option("--verify", help="Decode every image of a pack, and not a sample.")
+    ] = False,
+    format: Annotated[
+        str | None,
+        Option(
+            help="folders, unlabelled, recordio, webdataset, parquet, list, msceleb, bin or manifest. Default: recognised."
+        ),
+    ] = None,
     only: Annotated[Path | None, Option(help="Take only the identities in this list.")] = None,
     identity_depth: Annotated[
         int | None, Option(help="Which level of nested folders names the person; 1 is the top.")
     ] = None,
+    label_column: Annotated[
+        str | None, Option(help="The column of a list or shard that names the person.")
+    ] = None,
+    root: Annotated[Path | None, Option(help="The folder that a list's paths start from.")] = None,
     workers: Annotated[int | None, Option(help="Processes. Default: one a core.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Align faces, and write their crops and manifest."""
+    """Recognise a dataset, align its faces if they need it, and write its manifest."""
     emit(facebench.prepare, locals(), print_prepared)
+
+
+def inspect(
+    manifest: Annotated[Path, Argument(help="A manifest, or a run folder.")],
+    check: Annotated[str, Option(help="Which images to read and compare: sample, all or none.")] = "sample",
+    moved_to: Annotated[
+        Path | None, Option(metavar="PLACE", help="Point the manifest at its images' new file or folder.")
+    ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with a plot and sample faces.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Describe a manifest, and check that its images are still there and unchanged."""
+    emit(facebench.inspect, locals(), print_inspection)
 
 
 def split(
@@ -62,3 +103,26 @@ def split(
 ) -> None:
     """Make an imbalance split: the same people and amount of data, spread more or less evenly."""
     emit(facebench.split, locals(), print_split)
+
+
+def export(
+    source: Annotated[Path, Argument(help="A manifest or a split.")],
+    output: Annotated[Path, Option("--output", "-o", help="A folder; for pairs, a file.")],
+    format: Annotated[
+        str | None,
+        Option(
+            help="folders, recordio, webdataset, parquet, pairs or bin. Default: by the suffix of -o, else folders."
+        ),
+    ] = None,
+    role: Annotated[
+        str | None, Option(help="Only the train, val or test rows. Default: each apart; for pairs, test.")
+    ] = None,
+    pairs: Annotated[
+        int | None, Option(metavar="N", help="How many pairs. Default: 6,000, or as many as possible.")
+    ] = None,
+    seed: Annotated[int, Option(help="Draws the pairs, and shuffles WebDataset shards.")] = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a manifest's images, or verification pairs, in a format that other tools read."""
+    emit(facebench.export, locals(), print_exported)

@@ -13,6 +13,7 @@ from facebench.manifest.store import Manifest
 class Model(ABC):
     fingerprint: str  # changes whenever the embeddings could
     trained_on: Manifest | None = None  # known only for our own runs
+    alignment: str | None = None  # of the crops that it takes; None if it never sees pixels
     flip: bool | None = None  # whether the mirror image's embedding is added; None if unknown
 
     def __init__(self, path: Path) -> None:

@@ -9,13 +9,16 @@ import pyarrow as pa
 
 from facebench.embed.cache import EmbeddingCache
 from facebench.embed.model import Model
+from facebench.manifest.digests import digests_of
 from facebench.manifest.images import ImageReader
+from facebench.manifest.schema import ALIGNMENT
 from facebench.runtime.progress import progress
 
 SHARD_IMAGES = 2048  # the most work that an interruption loses
 
 
 class Network(Model):
+    alignment = ALIGNMENT
     batch_size: int
     threads: int  # batches in flight at once
 
@@ -26,7 +29,7 @@ class Network(Model):
     def embed(self, rows: pa.Table, folder: Path) -> np.ndarray:
         reader = ImageReader(rows, folder)
         # Copies of one image are embedded once, so that they tie exactly.
-        encoded = reader.digests().dictionary_encode()
+        encoded = digests_of(rows, folder).dictionary_encode()
         digests, image_of_row = encoded.dictionary, encoded.indices.to_numpy()
         row_of_image = np.unique(image_of_row, return_index=True)[1]
         embeddings = np.empty((0, 0), np.float32)

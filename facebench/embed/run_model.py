@@ -43,6 +43,7 @@ class RunModel(Network):
 
         self.flip = flip
         self.trained_on = run.manifest()
+        self.alignment = self.trained_on.alignment
         self.batch_size, self.threads = (64, 2) if self._device.type == "cpu" else (256, 4)
         # The same weights may give other embeddings after a change to a user's own code.
         probe = np.arange(112 * 112 * 3).astype(np.uint8).reshape(1, 112, 112, 3)

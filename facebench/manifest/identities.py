@@ -13,6 +13,19 @@ def number_identities(rows: pa.Table) -> tuple[pa.Array, np.ndarray]:
     return names, pc.index_in(rows["identity"], names).to_numpy().astype(np.int64)
 
 
+def places_in_runs(labels: np.ndarray) -> np.ndarray:
+    """For sorted class numbers, each row's place among those of its class, from 0."""
+    sizes = np.bincount(labels)
+    places = np.arange(len(labels), dtype=np.int32)
+    places -= (sizes.cumsum() - sizes).astype(np.int32)[labels]
+    return places
+
+
+def count_values(column: pa.ChunkedArray) -> dict[str, int]:
+    counts = pc.value_counts(column.drop_null()).to_pylist()
+    return dict(sorted((entry["values"], entry["counts"]) for entry in counts))
+
+
 @dataclass(frozen=True)
 class Imbalance:
     largest: int

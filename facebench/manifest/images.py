@@ -11,9 +11,12 @@ import pyarrow as pa
 from PIL import Image, ImageOps
 
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import CROP_SIZE, DIGEST, digest
+from facebench.manifest.schema import BLOCK_ROWS, CROP_SIZE, digest
 
 MAX_PIXELS = 120_000_000
+MAX_IMAGE_BYTES = 512 << 20
+SWEEP_BUFFER = 1 << 16
+MOVED_REMEDY = "If the images have moved, say where: `facebench inspect MANIFEST --moved-to PLACE`."
 # Named, because Pillow would hand some other formats (EPS) to an outside interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF", "AVIF")
 
@@ -52,8 +55,45 @@ def decode_reduced(data: bytes, min_side: float) -> tuple[Image.Image, int]:
         raise BadImageError("unreadable") from error
 
 
+def suffix_of(data: bytes) -> str:
+    """The file suffix that suits an encoded image."""
+    if data.startswith(b"\xff\xd8"):
+        return ".jpg"
+    try:
+        return f".{Image.open(io.BytesIO(data), formats=FORMATS).format}".lower()
+    except Exception as error:  # as in decode_reduced
+        raise BadImageError("unreadable") from error
+
+
+def read_spans(folder: Path, rows: pa.Table, *, in_order: bool = False) -> Iterator[bytes | OSError]:
+    """Each row's bytes, which may be short; or why its file cannot be read."""
+    file, current = None, None
+    try:
+        for batch in rows.select(["file", "offset", "length"]).to_batches(BLOCK_ROWS):
+            names = batch["file"].cast(pa.string()).to_numpy(zero_copy_only=False)
+            places = (batch[name].fill_null(0).to_numpy().tolist() for name in ("offset", "length"))
+            for name, offset, length in zip(names, *places, strict=True):
+                if not 0 < length <= MAX_IMAGE_BYTES:
+                    yield b""
+                    continue
+                try:
+                    if file is None or name != current:
+                        if file is not None:
+                            file.close()
+                        file, current = None, name
+                        buffering = SWEEP_BUFFER if in_order and offset else 0
+                        file = open(f"{folder}/{name}", "rb", buffering)  # noqa: PTH123, SIM115 (hot loop)
+                    file.seek(offset)
+                    yield file.read(length)
+                except OSError as error:
+                    yield error
+    finally:
+        if file is not None:
+            file.close()
+
+
 class ImageReader:
-    """Random access to the crops of some manifest rows. Holds no open file, so threads can share it."""
+    """Random access to the images of some manifest rows. Holds no open file, so threads can share it."""
 
     def __init__(self, rows: pa.Table, folder: Path) -> None:
         self._rows = rows.select(["key", "file", "offset", "length", "digest"]).combine_chunks()
@@ -65,42 +105,38 @@ class ImageReader:
     def crops(self, indices: np.ndarray, size: int = CROP_SIZE) -> np.ndarray:
         """uint8 RGB, (len(indices), size, size, 3). A smaller `size` averages the crop down."""
         batch = np.empty((len(indices), size, size, 3), np.uint8)
-        for slot, (key, data) in enumerate(self._read(indices)):
+        for slot, data in enumerate(self.read(indices)):
             try:
                 image = decode(data)
+                if image.size != (CROP_SIZE, CROP_SIZE):
+                    raise BadImageError(
+                        f"{image.width}×{image.height}, not an aligned {CROP_SIZE}×{CROP_SIZE} crop"
+                    )
             except BadImageError as error:
-                raise FacebenchError(f"The image {key} is {error}. Run `facebench prepare` again.") from None
-            if image.size != (CROP_SIZE, CROP_SIZE):
-                raise FacebenchError(
-                    f"The image {key} is {image.width}×{image.height}, not an aligned "
-                    f"{CROP_SIZE}×{CROP_SIZE} crop. Align it with `facebench prepare`."
-                )
+                raise self.unusable(int(indices[slot]), error) from None
             batch[slot] = np.asarray(
                 image if size == CROP_SIZE else image.resize((size, size), Image.Resampling.BOX)
             )
         return batch
 
-    def digests(self) -> pa.Array:
-        """Every row's digest; rows are read only if the manifest lacks some."""
-        if not self._rows["digest"].null_count:
-            return self._rows["digest"].combine_chunks()
-        return pa.array((digest(data) for _, data in self._read(np.arange(len(self)))), DIGEST)
+    def read(self, indices: np.ndarray, *, in_order: bool = False) -> Iterator[bytes]:
+        """The encoded images, each checked against its digest if it has one."""
+        for start in range(0, len(indices), BLOCK_ROWS):
+            rows = self._rows.take(indices[start : start + BLOCK_ROWS])
+            expected = zip(rows["length"].to_numpy().tolist(), rows["digest"].to_numpy(), strict=True)
+            spans = read_spans(self._folder, rows, in_order=in_order)
+            for at, (data, (length, known)) in enumerate(zip(spans, expected, strict=True)):
+                if isinstance(data, OSError) or len(data) != length or (known and digest(data) != known):
+                    key, path = rows["key"][at], (self._folder / rows["file"][at].as_py()).resolve()
+                    raise FacebenchError(
+                        f"Cannot read the image {key} from {path}: {data.strerror}. {MOVED_REMEDY}"
+                        if isinstance(data, OSError)
+                        else f"The image {key} in {path} has changed since the manifest was made. "
+                        "Restore it, or run `facebench prepare` again."
+                    )
+                yield data
 
-    def _read(self, indices: np.ndarray) -> Iterator[tuple[str, bytes]]:
-        columns = self._rows.take(indices).to_pydict().values()
-        for key, name, offset, length, expected in zip(*columns, strict=True):
-            try:
-                with open(f"{self._folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (hot loop)
-                    file.seek(offset)
-                    data = file.read(length)
-            except OSError as error:
-                raise FacebenchError(
-                    f"Cannot read the image {key} from {(self._folder / name).resolve()}: {error.strerror}. "
-                    "A manifest must move together with its images; or run `facebench prepare` again."
-                ) from None
-            if len(data) != length or (expected is not None and digest(data) != expected):
-                raise FacebenchError(
-                    f"The image {key} in {(self._folder / name).resolve()} has changed since the manifest "
-                    "was made. Restore it, or run `facebench prepare` again."
-                )
-            yield key, data
+    def unusable(self, index: int, problem: BadImageError) -> FacebenchError:
+        return FacebenchError(
+            f"The image {self._rows['key'][index]} is {problem}. `facebench prepare --verify` drops such images."
+        )

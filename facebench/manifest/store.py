@@ -2,23 +2,39 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import FORMAT_VERSION, HASHED_COLUMNS, REQUIRED_COLUMNS, ROLES, conform
+from facebench.manifest.schema import (
+    ALIGNMENT,
+    BLOCK_ROWS,
+    FORMAT_VERSION,
+    HASHED_COLUMNS,
+    REQUIRED_COLUMNS,
+    ROLES,
+    SCHEMA,
+    UNALIGNED,
+    conform,
+    file_names,
+    take_rows,
+    with_columns,
+)
 from facebench.runtime.files import PathLike, atomic, relative_path
 from facebench.version import __version__
 
 # pandas carries this one key through read_parquet and to_parquet, so a manifest survives editing there.
 METADATA_KEY = b"PANDAS_ATTRS"
-HASH_BLOCK_ROWS = 1 << 16
+HASH_BLOCK_ROWS = 1 << 16  # part of the hash's definition
+ROW_GROUP_ROWS = 4 * BLOCK_ROWS
 
 
 @dataclass(frozen=True)
@@ -41,19 +57,61 @@ class Manifest:
     def edited(self) -> bool:
         return bool(self.content_hash != self.metadata.get("content_hash"))
 
+    @property
+    def alignment(self) -> str:
+        return str(self.metadata["alignment"])
+
+    def require_crops(self, alignment: str | None = None, model: str = "") -> None:
+        """Refuse photos; and crops on any other template than `alignment`, which `model` takes."""
+        if self.alignment == UNALIGNED:
+            problem = "lists images that are not aligned crops"
+        elif alignment not in (None, self.alignment):
+            problem = f"holds {self.alignment} crops, and {model} takes {alignment} crops"
+        else:
+            return
+        remedy = f"Align them: facebench prepare {self.path} --realign -o ALIGNED.parquet"
+        if alignment not in (None, ALIGNMENT):
+            remedy = f"Give images that were prepared with --alignment {alignment}."
+        raise FacebenchError(f"{self.path} {problem}. {remedy}")
+
+    def inheritance(self) -> dict[str, Any]:
+        """The metadata that a manifest made from this one takes over."""
+        step = {name: self.metadata.get(name) for name in ("command", "options")}
+        return {
+            "parent_hash": self.content_hash,
+            "alignment": self.alignment,
+            "sources": self.metadata.get("sources", []),
+            "ancestors": [*self.metadata.get("ancestors", []), step | {"content_hash": self.content_hash}],
+        }
+
     def kept(self, role: str | None = None) -> pa.Table:
         """The rows that were not dropped; all of them, or those with one role."""
         wanted = self.table["dropped"].is_null()
         if role is not None:
             wanted = pc.and_(wanted, pc.equal(self.table["role"], role))
-        return self.table if pc.all(wanted, skip_nulls=False).as_py() else self.table.filter(wanted)
+        return _where(self.table, wanted)
+
+    def labelled(self, role: str | None = None) -> pa.Table:
+        """As `kept`, less the rows that have no identity, such as MegaFace's distractors."""
+        rows = self.kept(role)
+        if len(rows) and rows["identity"].null_count == len(rows):
+            raise FacebenchError(
+                f"The images in {self.path} have no identities: distractors and verification files do not "
+                "say who is in them. Give a labelled set; of MegaFace, that is MF2."
+            )
+        return _where(rows, rows["identity"].is_valid())
 
     def training_rows(self) -> pa.Table:
         """The `train` rows; where there are none, the kept rows that have no role."""
-        if len(rows := self.kept("train")):
+        if len(rows := self.labelled("train")):
             return rows
-        rows = self.kept()
-        return rows.filter(rows["role"].is_null())
+        rows = self.labelled()
+        return _where(rows, rows["role"].is_null())
+
+
+def _where(table: pa.Table, wanted: pa.ChunkedArray) -> pa.Table:
+    chosen = wanted.fill_null(False).to_numpy()
+    return table if chosen.all() else take_rows(table, np.flatnonzero(chosen))
 
 
 def read_manifest(location: PathLike) -> Manifest:
@@ -71,7 +129,7 @@ def read_manifest(location: PathLike) -> Manifest:
                 )
             if missing := [name for name in REQUIRED_COLUMNS if name not in file.schema_arrow.names]:
                 raise FacebenchError(f"{path} has lost the column {missing[0]}. {remedy}")
-            manifest = Manifest(path, conform(file.read()), metadata)
+        manifest = Manifest(path, conform(_read_filled_columns(path)), metadata)
     except KeyError:
         raise FacebenchError(f"{path} is Parquet, but has no facebench metadata. {remedy}") from None
     except (pa.ArrowException, OSError, ValueError, TypeError) as error:
@@ -81,9 +139,25 @@ def read_manifest(location: PathLike) -> Manifest:
     return manifest
 
 
+def _read_filled_columns(path: Path) -> pa.Table:
+    """Ours that are empty are not read: at millions of rows, their nulls would take most of the memory."""
+    with pq.ParquetFile(path, page_checksum_verification=True, read_dictionary=["file"]) as file:
+        groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
+        filled = {
+            column.path_in_schema.partition(".")[0]
+            for group in groups
+            for column in map(group.column, range(group.num_columns))
+            if not column.is_stats_set or column.statistics.null_count != column.num_values
+        }
+        names = [n for n in file.schema_arrow.names if n in filled or n == "key" or n not in SCHEMA.names]
+        return pa.concat_tables(file.read_row_group(n, names) for n in range(len(groups)))
+
+
 def _check_edits(manifest: Manifest) -> None:
     kept = manifest.kept()
-    if empty := [name for name in REQUIRED_COLUMNS if kept[name].null_count]:
+    unlabelled = any(source["unlabelled"] for source in manifest.metadata.get("sources", []))
+    needed = [name for name in REQUIRED_COLUMNS if name != "identity" or not unlabelled]
+    if empty := [name for name in needed if kept[name].null_count]:
         raise FacebenchError(f"{manifest.path} has kept rows with no {empty[0]}. Fill it in, or drop them.")
     keys = pc.value_counts(manifest.table["key"])
     if len(repeated := keys.filter(pc.greater(keys.field("counts"), 1))):
@@ -95,15 +169,25 @@ def _check_edits(manifest: Manifest) -> None:
 def write_manifest(path: Path, table: pa.Table, metadata: dict[str, Any]) -> Manifest:
     """`metadata` says where the rows came from: command, options, inputs, parent_hash and alignment."""
     table = conform(table)
-    metadata = metadata | {
-        "format_version": FORMAT_VERSION,
-        "facebench_version": __version__,
-        "content_hash": hash_rows(table),
-    }
-    stamped = table.replace_schema_metadata({METADATA_KEY: json.dumps({"facebench": metadata})})
-    with atomic(path) as draft:
-        pq.write_table(stamped, draft, compression="zstd", write_page_checksum=True)
-    return Manifest(path, table, metadata)
+    stamp = {"format_version": FORMAT_VERSION, "facebench_version": __version__}
+    manifest = Manifest(path, table, metadata | stamp | {"content_hash": hash_rows(table)})
+    save(manifest)
+    return manifest
+
+
+def save(manifest: Manifest) -> None:
+    table = manifest.table
+    # Other programs get `file` as plain text.
+    schema = table.schema.set(table.column_names.index("file"), SCHEMA.field("file"))
+    schema = schema.with_metadata({METADATA_KEY: json.dumps({"facebench": manifest.metadata})})
+    unique = ("key", "offset", "digest", "source_digest", "face_score", "landmarks", "record")
+    settings = {"compression": "zstd", "use_dictionary": [n for n in schema.names if n not in unique]}
+    with (
+        atomic(manifest.path) as draft,
+        pq.ParquetWriter(draft, schema, write_page_checksum=True, **settings) as writer,
+    ):
+        for start in range(0, max(len(table), 1), ROW_GROUP_ROWS):
+            writer.write_table(table.slice(start, ROW_GROUP_ROWS).cast(schema))
 
 
 def previous_output(path: Path, options: dict[str, Any], *, overwrite: bool) -> Manifest | None:
@@ -130,20 +214,25 @@ def previous_output(path: Path, options: dict[str, Any], *, overwrite: bool) -> 
 def rebase(table: pa.Table, old_folder: Path, new_folder: Path) -> pa.Table:
     """Rewrite the `file` column for a manifest that will stand in another folder."""
     # Only the leading "../../name" differs, and there are few of those however many files there are.
-    parts = pc.extract_regex(table["file"], r"(?s)^(?P<lead>(?:\.\./)*[^/]*)(?P<rest>.*)$")
-    leads = pc.struct_field(parts, "lead").combine_chunks().dictionary_encode()
+    files = file_names(table)
+    parts = pc.extract_regex(files.dictionary, r"(?s)^(?P<lead>(?:\.\./)*[^/]*)(?P<rest>.*)$")
+    leads = pc.struct_field(parts, "lead").dictionary_encode()
     moved = [relative_path(old_folder / lead, new_folder) for lead in leads.dictionary.to_pylist()]
-    files = pc.binary_join_element_wise(
+    names = pc.binary_join_element_wise(
         pa.array(moved, pa.string()).take(leads.indices), pc.struct_field(parts, "rest"), ""
     )
-    return table.set_column(table.column_names.index("file"), "file", files)
+    return with_columns(table, file=pa.DictionaryArray.from_arrays(files.indices, names))
 
 
 def hash_rows(table: pa.Table) -> str:
+    return hash_columns(table, HASHED_COLUMNS)
+
+
+def hash_columns(table: pa.Table, names: Sequence[str]) -> str:
     """A hash of the values alone, whatever their layout in memory."""
     sha = hashlib.sha256()
     for start in range(0, len(table), HASH_BLOCK_ROWS):
-        for name in HASHED_COLUMNS:
+        for name in names:
             column = table[name].slice(start, HASH_BLOCK_ROWS).combine_chunks()
             if pa.types.is_integer(column.type):
                 sha.update(column.fill_null(-1).to_numpy().astype("<i8"))

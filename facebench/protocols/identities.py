@@ -17,7 +17,7 @@ class Identities(Protocol):
         super().__init__(request)
         manifest = request.manifest
         role = request.role or ("test" if len(manifest.kept("test")) else None)
-        rows = manifest.kept(role)
+        rows = manifest.labelled(role)
         if not len(rows):
             raise FacebenchError(
                 f"{manifest.path} has no {role or 'kept'} rows. `facebench split` gives rows their roles."

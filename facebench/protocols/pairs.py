@@ -12,7 +12,7 @@ PAIRS_AT_ONCE = 4096
 
 
 class Pairs(Protocol):
-    """A list in LFW's format: accuracy over its folds, and TAR@FAR over all its pairs."""
+    """A list of pairs: accuracy over its folds, and TAR@FAR over all its pairs."""
 
     default_fars = (1e-2, 1e-3)
     takes_file = True
@@ -23,7 +23,8 @@ class Pairs(Protocol):
         self._list = read_pair_list(request.file)
         table = request.manifest.table
         keys, dropped = table["key"].to_pylist(), table["dropped"].to_pylist()
-        index = NameIndex("/".join(key.split("/")[-2:]).rsplit(".", 1)[0] for key in keys)
+        stems = ("/".join(key.split("/")[-2:]).rsplit(".", 1)[0] for key in keys)
+        index = NameIndex(keys if self._list.by_key else stems)
 
         def row_of(image: str, line: int) -> int:
             found = index.find(image)

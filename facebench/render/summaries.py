@@ -1,4 +1,4 @@
-"""What `prepare`, `split` and `train` say when they end."""
+"""What `prepare`, `split`, `train` and `export` say when they end."""
 
 import shlex
 from collections import Counter
@@ -8,6 +8,7 @@ from rich.console import Console
 
 if TYPE_CHECKING:
     from facebench.align.prepare import Prepared
+    from facebench.exports.export import Exported
     from facebench.splits.split import Split
     from facebench.training.train import Trained
 
@@ -16,10 +17,31 @@ BAR_WIDTH = 40
 
 def print_prepared(console: Console, result: "Prepared") -> None:
     console.print(_wrote(result.manifest, result.up_to_date), soft_wrap=True)
-    console.print(f"Kept {result.kept:,} of {result.images:,} images, of {result.identities:,} identities.")
+    people = f"of {result.identities:,} identities" if result.identities else "without identities"
+    console.print(f"Kept {result.kept:,} of {result.images:,} images, {people}.")
     for reason, count in result.dropped.items():
         console.print(f"Dropped {count:,}: {reason}")
-    _next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
+    if result.roles:
+        console.print(
+            "Roles from the source: " + ", ".join(f"{n:,} {role}" for role, n in result.roles.items())
+        )
+    if result.identities > 1 and not result.roles:
+        _next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
+    else:
+        _next(console, "inspect", str(result.manifest))
+
+
+def print_exported(console: Console, result: "Exported") -> None:
+    console.print(_wrote(result.output, result.up_to_date), soft_wrap=True)
+    if result.pairs:
+        console.print(f"{result.pairs:,} pairs in ten folds, half of them matched, from:")
+    for role, images in result.images.items():
+        console.print(f"{role:<6} {images:,} images of {result.identities[role]:,} identities")
+    if result.format == "recordio":
+        first = next(iter(result.images))
+        console.print(
+            f"For arcface_torch: num_classes = {result.identities[first]}, num_image = {result.images[first]}"
+        )
 
 
 def print_split(console: Console, result: "Split") -> None:
@@ -38,7 +60,7 @@ def print_split(console: Console, result: "Split") -> None:
         f"Imbalance ratio {spread.ratio:.1f} ({spread.largest:,} to {spread.smallest:,}), "
         f"Gini {spread.gini:.3f}\n"
     )
-    _histogram(console, spread.histogram)
+    print_histogram(console, spread.histogram)
     _next(console, "train", str(result.manifest), "--loss", "adacm")
 
 
@@ -60,7 +82,7 @@ def _next(console: Console, *words: str) -> None:
     console.print(f"Next: facebench {shlex.join(words)}", soft_wrap=True)
 
 
-def _histogram(console: Console, identities_by_size: dict[int, int]) -> None:
+def print_histogram(console: Console, identities_by_size: dict[int, int]) -> None:
     """Bins that double: 1, 2, 3-4, 5-8 and so on."""
     bins: Counter[int] = Counter()
     for size, identities in identities_by_size.items():

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facebench.manifest.images import ImageReader
+from facebench.manifest.digests import digests_of
+from facebench.manifest.schema import with_columns
 from facebench.manifest.store import Manifest
 from facebench.protocols.base import TRAINED_ON
 
@@ -19,7 +20,9 @@ def mark_trained_images(test: Manifest, trainings: Sequence[Manifest]) -> Manife
         known = pa.concat_arrays([d for m in trainings for d in _digests(m.training_rows(), m)]).drop_null()
         kept = test.table["dropped"].is_null().to_numpy()
         for digests in _digests(test.kept(), test):
-            trained[kept] |= pc.is_in(digests, known).to_numpy(zero_copy_only=False)
+            # The test is the smaller side, so it is the one that goes into a hash table.
+            seen = known.filter(pc.is_in(known, digests.drop_null()))
+            trained[kept] |= pc.is_in(digests, seen).to_numpy(zero_copy_only=False)
     return dataclasses.replace(test, table=test.table.append_column(TRAINED_ON, pa.array(trained)))
 
 
@@ -30,4 +33,7 @@ def count_trained_identities(marked: Manifest, rows: pa.Table) -> int:
 
 
 def _digests(rows: pa.Table, manifest: Manifest) -> tuple[pa.Array, pa.Array]:
-    return ImageReader(rows, manifest.folder).digests(), rows["source_digest"].combine_chunks()
+    """Of the crops and of their photos. A crop that was never copied is its own photo."""
+    photos = rows["source_digest"].combine_chunks()
+    either = with_columns(rows, digest=pc.coalesce(rows["digest"], photos))
+    return digests_of(either, manifest.folder), photos

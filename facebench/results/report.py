@@ -71,6 +71,9 @@ def report(
     # Every protocol is set up before any embedding, so that a mistake costs no time.
     plans: dict[str, tuple[Manifest, dict[str, Protocol]]] = {}
     for manifest, members in _manifests(opened, on):
+        for name in members:
+            if opened[name].alignment is not None:
+                manifest.require_crops(opened[name].alignment, name)
         # Models that share a manifest get the same test: an image that any of them saw is no part of it.
         marked = mark_trained_images(manifest, [m for name in members if (m := opened[name].trained_on)])
         wanted = asked or _default_protocols(manifest, own_split=on is None and role is None)

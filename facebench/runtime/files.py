@@ -7,11 +7,13 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from facebench.errors import FacebenchError
 
 PathLike = str | os.PathLike[str]
+
+PIECE_BYTES = 4 << 20
 
 
 @contextmanager
@@ -55,6 +57,15 @@ def exclusive(folder: Path) -> Iterator[None]:
         for draft in folder.glob(".*.partial"):
             draft.unlink()
         yield
+
+
+def pieces(stream: IO[bytes], length: int) -> Iterator[bytes]:
+    """The next `length` bytes, a few megabytes at a time."""
+    while length > 0:
+        if not (piece := stream.read(min(length, PIECE_BYTES))):
+            raise EOFError("it ends too early")
+        length -= len(piece)
+        yield piece
 
 
 def hash_file(path: Path) -> str:

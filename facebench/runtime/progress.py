@@ -18,8 +18,8 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(count, status="")`."""
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(count, status="")`. `total` is None where it is not known."""
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),
@@ -44,7 +44,8 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
             last_logged = time.monotonic()
             task = bar.tasks[0]
             eta = "unknown" if task.time_remaining is None else timedelta(seconds=task.time_remaining)
-            note(f"{label} {task.completed:,}/{total:,}, ETA {eta}  {status}".rstrip())
+            out_of = "" if total is None else f"/{total:,}, ETA {eta}"
+            note(f"{label} {task.completed:,}{out_of}  {status}".rstrip())
 
     with bar:
         yield advance

@@ -6,9 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from typing import TypeVar
-
-import joblib
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from facebench.errors import FacebenchError
 
@@ -16,24 +15,41 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class Lazily(Generic[Task]):
+    """Tasks that are made only as workers ask for them, because together they would fill the memory."""
+
+    make: Callable[[Any], Task]
+    items: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[Task]:
+        return map(self.make, self.items)
+
+
 def core_count() -> int:
     """The cores that this process may use, within its affinity mask and container quota."""
+    import joblib
+
     return int(joblib.cpu_count())
 
 
 def fan_out(
-    work: Callable[[Task], Result], tasks: Sequence[Task], workers: int | None = None
+    work: Callable[[Task], Result], tasks: Sequence[Task] | Lazily[Task], workers: int | None = None
 ) -> Iterator[Result]:
-    """Yield `work(task)` for every task, in the order in which they finish."""
-    count = min(workers or core_count(), len(tasks))
-    if count <= 1:
+    """Yield `work(task)` for every task, in order."""
+    if len(tasks) <= 1 or (count := min(workers or core_count(), len(tasks))) <= 1:
         yield from map(work, tasks)
         return
+    import joblib
+
     # loky starts fresh processes without importing the caller's script, so that needs no __main__ guard.
     pool = joblib.Parallel(
         count,
         backend="loky",
-        return_as="generator_unordered",
+        return_as="generator",
         batch_size=1,
         max_nbytes=None,
         initializer=_follow_parent,

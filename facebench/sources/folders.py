@@ -1,102 +1,114 @@
 """Identity folders: one folder a person, holding that person's images."""
 
-import os
 import posixpath
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
+from facebench.manifest.schema import with_columns
+from facebench.runtime.ordering import evenly
+from facebench.sources.boxes import add_boxes
+from facebench.sources.columns import ROLE_WORDS, roles_of
+from facebench.sources.listing import Listing, Reading, unique_keys
+from facebench.sources.tree import IMAGE_SUFFIXES, Tree
 
-# HEIC and JPEG XL cannot be decoded. They are listed so that they are counted as dropped, not overlooked.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm", ".pnm"),
-    *(".tif", ".tiff", ".gif", ".avif", ".heic", ".heif", ".jxl"),
-)
-CLUTTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-MAX_DEPTH = 32
-
-
-class SourceImage(NamedTuple):
-    key: str
-    identity: str | None
-    size: int
-    modified_ns: int
-
-
-@dataclass(frozen=True)
-class Listing:
-    root: Path  # what the keys are relative to
-    images: list[SourceImage]  # sorted by key
+FLICKR_ACCOUNT = r"\d+@N\d+"
+# Layouts in which an image's own folder is the person, however deep it lies.
+NAMED_LAYOUTS = {
+    "MegaFace MF2's identity folders": rf"(^|/){FLICKR_ACCOUNT}_identity_\d+/[^/]+$",
+    "MegaFace distractors, whose folders are Flickr accounts and not people": rf"(^|/){FLICKR_ACCOUNT}/[^/]+$",
+    "FaceScrub's identity folders": r"(?i)(^|/)(actors|actresses)/[^/]+/[^/]+$",
+    "WebFace260M's identity folders": r"(^|/)\d_\d+_\d{7}/[^/]+$",
+    "identity folders named as CASIA-WebFace's": r"^\d{7}/\d{3}\.[^/]+$",
+}
 
 
-def list_folders(source: Path, identity_depth: int | None = None) -> Listing:
-    if not source.is_dir():
-        problem = "is not a folder" if source.exists() else "does not exist"
-        raise FacebenchError(f"{source} {problem}. Give a folder that holds one folder of images a person.")
-    files = sorted(_walk(str(source), "", ()))
-    if not files:
-        raise FacebenchError(f"{source} holds no images. Expected {source}/PERSON/IMAGE.jpg.")
-    if identity_depth is None:
-        wrapper = _wrapping_folders([key for key, _, _ in files])
-        source = source / wrapper
-        files = [(key[len(wrapper) :], size, modified) for key, size, modified in files]
-        _refuse_ambiguous_nesting(source, [key for key, _, _ in files])
-    depth = identity_depth or 1
-    images = []
-    for key, size, modified in files:
-        parts = key.split("/")
-        images.append(SourceImage(key, parts[depth - 1] if len(parts) > depth else None, size, modified))
-    if not any(image.identity for image in images):
+def list_folders(tree: Tree, reading: Reading) -> Listing:
+    images = _images(tree)
+    listing = identify_by_folder(images, tree, reading.identity_depth)
+    add_boxes(listing, tree)
+    return listing
+
+
+def list_unlabelled(tree: Tree, reading: Reading) -> Listing:
+    images = _images(tree)
+    keys = pc.utf8_slice_codeunits(images["name"], len(shared_folders(images["name"])))
+    listing = Listing(
+        with_columns(images, key=unique_keys(keys)), "images without identities", unlabelled=True
+    )
+    add_boxes(listing, tree)
+    return listing
+
+
+def _images(tree: Tree) -> pa.Table:
+    if not len(images := tree.having(*IMAGE_SUFFIXES)):
         raise FacebenchError(
-            f"{source} has images but no identity folders. Expected {source}/{'.../' * (depth - 1)}"
-            "PERSON/IMAGE.jpg: give the folder above it, or sort the images by person."
+            f"{tree.path} holds no images and no dataset that facebench reads. Expected PERSON/IMAGE.jpg, "
+            "a RecordIO pack, archives, Parquet shards or a list of paths and labels."
         )
-    return Listing(source, images)
+    return images.sort_by("name")
 
 
-def _walk(folder: str, prefix: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, int, int]]:
-    """Key, size and modification time of each image. Links are followed, except back to an ancestor."""
-    status = os.stat(folder)  # noqa: PTH116 (hot loop)
-    if (place := (status.st_dev, status.st_ino)) in ancestors:
-        return
-    if len(ancestors) > MAX_DEPTH:
-        raise FacebenchError(f"{folder} is nested more than {MAX_DEPTH} folders deep. Flatten it.")
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in CLUTTER_FOLDERS:
-                continue
-            key = prefix + entry.name
-            if entry.is_dir():
-                yield from _walk(entry.path, key + "/", (*ancestors, place))
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-                try:
-                    key.encode()
-                except UnicodeEncodeError:
-                    raise FacebenchError(f"The name {entry.path!a} is not UTF-8. Rename it.") from None
-                if entry.is_file() and os.access(entry.path, os.R_OK):
-                    status = entry.stat()
-                    yield key, status.st_size, status.st_mtime_ns
-                else:  # a broken link, a pipe or a locked file: listed as empty, so counted but never opened
-                    yield key, 0, 0
+def identify_by_folder(images: pa.Table, tree: Tree, depth: int | None) -> Listing:
+    """Gives keys and identities to rows that have a `name`."""
+    keys, found = images["name"], "identity folders"
+    columns = {}
+    if depth is None:
+        keys = pc.utf8_slice_codeunits(keys, len(_wrapping_folders(keys)))
+        sample = keys.take(evenly(np.arange(len(keys)), 2000))
+        if named := next((name for name, form in NAMED_LAYOUTS.items() if _mostly(sample, form)), None):
+            own_folder = _part(keys, r"(?P<part>[^/]+)/[^/]+$")
+            account = pc.match_substring_regex(own_folder, f"^{FLICKR_ACCOUNT}$").fill_null(False)
+            rows = with_columns(images, key=unique_keys(keys), identity=pc.if_else(account, None, own_folder))
+            listing = Listing(rows, named, unlabelled=pc.any(account).as_py())
+            listing.drop(own_folder.is_null(), "no identity folder")
+            return listing
+        depth = 1
+        if _mostly(keys, "/.*/"):
+            top = _part(keys, r"^(?P<part>[^/]+)/.*/")
+            if not {name.lower() for name in pc.unique(top).drop_null().to_pylist()} <= ROLE_WORDS.keys():
+                raise _ambiguous_nesting(tree, keys.filter(top.is_valid())[0].as_py())
+            depth, columns, found = 2, roles_of(top), "identity folders under train, val and test"
+    identities = _part(keys, rf"^(?:[^/]+/){{{depth - 1}}}(?P<part>[^/]+)/")
+    if identities.null_count == len(keys):
+        raise FacebenchError(
+            f"{tree.path} has images but no identity folders. Expected {'.../' * (depth - 1)}"
+            "PERSON/IMAGE.jpg: give the folder above it, or a list of paths and labels, or --format unlabelled."
+        )
+    listing = Listing(with_columns(images, key=unique_keys(keys), identity=identities, **columns), found)
+    listing.drop(identities.is_null(), "no identity folder")
+    return listing
 
 
-def _wrapping_folders(keys: list[str]) -> str:
+def _part(keys: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.struct_field(pc.extract_regex(keys, "(?s)" + pattern), "part")
+
+
+def _mostly(keys: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(2 * pc.sum(pc.match_substring_regex(keys, pattern)).as_py() > len(keys))
+
+
+def shared_folders(names: pa.ChunkedArray) -> str:
+    shared = posixpath.commonprefix(list(pc.min_max(names).as_py().values()))
+    return str(shared[: shared.rfind("/") + 1])
+
+
+def _wrapping_folders(names: pa.ChunkedArray) -> str:
     """The folders, as an archive leaves them, that hold everything and are not identities themselves."""
-    shared = posixpath.commonpath([posixpath.dirname(keys[0]), posixpath.dirname(keys[-1])])
-    wrapper = shared and shared + "/"
-    if 2 * sum("/" in key[len(wrapper) :] for key in keys) <= len(keys):  # the last one is a lone identity
+    wrapper = shared_folders(names)
+    if not _mostly(pc.utf8_slice_codeunits(names, len(wrapper)), "/"):  # the last one is a lone identity
         wrapper = wrapper[: wrapper[:-1].rfind("/") + 1]
     return wrapper
 
 
-def _refuse_ambiguous_nesting(source: Path, keys: list[str]) -> None:
-    """In A/B/x.jpg the person may be A (B is a video) or B (A is "train"); a guess could merge people."""
-    nested = [key for key in keys if key.count("/") > 1]
-    if 2 * len(nested) > len(keys):
-        outer, inner, *_ = nested[0].split("/")
-        raise FacebenchError(
-            f"In {source}, images such as {nested[0]} lie two or more folders deep. Give that folder with "
-            f"--identity-depth 1 if '{outer}' is the person, or --identity-depth 2 if '{inner}' is."
-        )
+def _ambiguous_nesting(tree: Tree, key: str) -> FacebenchError:
+    """In A/B/x.jpg the person may be A (B is a video) or B (A is a batch); a guess could merge people."""
+    outer, inner, *_ = key.split("/")
+    names = tree.files["name"]
+    above = names.filter(pc.ends_with(names, key))[0].as_py().count("/") - key.count("/")
+    return FacebenchError(
+        f"In {tree.path}, images such as {key} lie two or more folders deep. Add --identity-depth {above + 1} "
+        f"if '{outer}' is the person, or --identity-depth {above + 2} if '{inner}' is."
+    )

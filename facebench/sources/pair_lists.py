@@ -1,4 +1,4 @@
-"""LFW's pair lists: `name n1 n2` for one person, `name1 n1 name2 n2` for two."""
+"""Pair lists. LFW's have `name n1 n2` for one person and `name1 n1 name2 n2` for two; others, `key key 1|0`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,22 +14,29 @@ MAX_TITLE_LINES = 5
 
 @dataclass(frozen=True)
 class PairList:
-    images: list[tuple[str, str]]  # each as PERSON/PERSON_0001, with no extension
+    images: list[tuple[str, str]]  # keys; or PERSON/PERSON_0001, with no extension
+    by_key: bool
     same: np.ndarray
     folds: np.ndarray
     line_numbers: list[int]
 
 
 def read_pair_list(path: Path) -> PairList:
-    expected = "'name n1 n2' or 'name1 n1 name2 n2'"
+    expected = "'name n1 n2', 'name1 n1 name2 n2' or 'key1 key2 1' (0 for two people)"
     every_line = read_lines(path)
     has_header = any(_is_header(line.fields) for line in every_line[:MAX_TITLE_LINES])
     lines = skip_titles(every_line, _is_header if has_header else _resembles_pair)
     header = [int(field) for field in lines.pop(0).fields] if has_header else []
     if not lines:
         raise bad_line(path, every_line[0], expected)
-    images = [_images(path, line, expected) for line in lines]
-    same = np.array([len(line.fields) == 3 for line in lines])
+    if by_key := _names_keys(lines[0].fields):
+        if odd := next((line for line in lines if not _names_keys(line.fields)), None):
+            raise bad_line(path, odd, expected)
+        images = [(first.removeprefix("./"), second.removeprefix("./")) for _, (first, second, _) in lines]
+        same = np.array([line.fields[2] == "1" for line in lines])
+    else:
+        images = [_images(path, line, expected) for line in lines]
+        same = np.array([len(line.fields) == 3 for line in lines])
 
     count, each = header if len(header) == 2 else (DEFAULT_FOLDS, 0)
     promised = count * each if len(header) == 2 else sum(header)
@@ -40,11 +47,15 @@ def read_pair_list(path: Path) -> PairList:
         )
     if same.all() or not same.any():
         raise FacebenchError(f"{path} needs both matched and mismatched pairs, and has only one kind.")
-    return PairList(images, same, _folds(same, max(count, 1)), [line.number for line in lines])
+    return PairList(images, by_key, same, _folds(same, max(count, 1)), [line.number for line in lines])
 
 
 def _is_number(field: str) -> bool:
     return field.isdecimal() and len(field) < 12
+
+
+def _names_keys(fields: list[str]) -> bool:
+    return len(fields) == 3 and fields[2] in ("0", "1") and not _is_number(fields[1])
 
 
 def _is_header(fields: list[str]) -> bool:

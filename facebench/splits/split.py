@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError, check_range
-from facebench.manifest.identities import Imbalance, number_identities
-from facebench.manifest.images import ImageReader
-from facebench.manifest.schema import GROUPS, ROLES
+from facebench.manifest.digests import digests_of, without_copies
+from facebench.manifest.identities import Imbalance, count_values, number_identities, places_in_runs
+from facebench.manifest.schema import GROUPS, ROLES, take_rows, with_columns
 from facebench.manifest.store import Manifest, previous_output, read_manifest, rebase, write_manifest
 from facebench.runtime.files import PathLike, as_stored, relative_path
+from facebench.runtime.ordering import seeded_order, stable_order
+from facebench.runtime.progress import note
 from facebench.splits.allocation import GROUPING_FRACTION, Shape, allocate
 from facebench.splits.budget import choose_budget
 
@@ -90,16 +92,11 @@ def split(
         return _summarise(previous, up_to_date=True)
 
     table, facts = _draw(parent, fraction, curve, options)
-    metadata = {
-        "command": "split",
-        "options": options,
-        "inputs": inputs,
-        "parent_hash": parent.content_hash,
-        "alignment": parent.metadata["alignment"],
-        "split": facts,
-    }
-    written = write_manifest(path, rebase(table, parent.folder, path.parent), metadata)
-    return _summarise(written, up_to_date=False)
+    metadata = {"command": "split", "options": options, "inputs": inputs, "split": facts}
+    metadata |= parent.inheritance()
+    table = rebase(table, parent.folder, path.parent)
+    del parent  # its rows are most of the memory
+    return _summarise(write_manifest(path, table, metadata), up_to_date=False)
 
 
 def parse_fraction(value: float | str | Fraction) -> Fraction:
@@ -114,21 +111,24 @@ def parse_fraction(value: float | str | Fraction) -> Fraction:
 def _draw(
     parent: Manifest, fraction: Fraction, shape: Shape, options: dict[str, Any]
 ) -> tuple[pa.Table, dict[str, int]]:
-    kept = parent.kept()
-    if kept["role"].null_count < len(kept):
-        raise FacebenchError(f"{parent.path} is split already. Split the manifest that it was made from.")
+    kept = _rows_to_split(parent)
     names, labels = number_identities(kept)
-    usable = _without_copies(kept, labels, parent.folder)
+    labels = labels.astype(np.int32)
+    kept = with_columns(kept, digest=digests_of(kept, parent.folder))
+    rows = without_copies(kept["key"], labels, kept["digest"].chunk(0))
+    copies = len(kept) - len(rows)
+    if copies > len(rows):
+        note(f"{copies:,} of the {len(kept):,} images are exact copies of others, and are left out.")
     seed, held_out = options["seed"], options["val_per_identity"]
 
     # Each identity's images, in one seeded order that does not depend on the order of the rows.
-    rows = usable[_seeded_order(len(usable), seed, 0)]
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    sizes = np.bincount(labels[rows], minlength=len(names))
+    rows = rows[seeded_order(len(rows), seed, 0)]
+    rows = rows[stable_order(labels[rows])]
     person = labels[rows]
-    place = np.arange(len(rows)) - (sizes.cumsum() - sizes)[person]
+    sizes = np.bincount(person, minlength=len(names))
+    place = places_in_runs(person)
 
-    people = _seeded_order(len(names), seed, 1)
+    people = seeded_order(len(names), seed, 1)
     test = _draw_test_identities(people[sizes[people] >= 2], options["test_identities"])
     ranked = people[~np.isin(people, test)]
     ranked = ranked[np.argsort(-sizes[ranked], kind="stable")]
@@ -136,52 +136,38 @@ def _draw(
     ranked = ranked[:count]
     available = sizes[ranked] - held_out
 
-    quota, group = np.zeros(len(names), np.int64), np.zeros(len(names), np.int64)
+    quota, group = np.zeros(len(names), np.int32), np.zeros(len(names), np.int8)
     quota[ranked] = allocate(available, k, fraction, shape)
     group[ranked] = 1 - np.sign(allocate(available, k, GROUPING_FRACTION, shape) - k)
     uniform = round(fraction * count)
     if uniform < count and (quota[ranked] == k).all():
         raise _no_imbalance(count, k, int(available[0]), fraction)
 
-    training = quota[person] > 0
-    role = np.select(
-        [
-            training & (place >= held_out) & (place < held_out + quota[person]),
-            training & (place < held_out),
-            np.isin(person, test) & (place < MAX_TEST_IMAGES),
-        ],
-        range(len(ROLES)),
-        default=-1,
+    training = (quota > 0)[person]
+    by_role = [
+        np.flatnonzero(training & (place >= held_out) & (place < held_out + quota[person])),
+        np.flatnonzero(training & (place < held_out)),
+        np.flatnonzero(np.isin(np.arange(len(names)), test)[person] & (place < MAX_TEST_IMAGES)),
+    ]
+    used = np.concatenate(by_role)
+    role = np.repeat(np.arange(len(ROLES), dtype=np.int8), [len(members) for members in by_role])
+    table = with_columns(
+        take_rows(kept, rows[used]),
+        role=pa.array(ROLES).take(role),
+        group=pa.array(GROUPS).take(pa.array(group[person[used]], mask=~training[used])),
+        draw=pa.array(place[used] - np.int32(held_out) * (role == ROLES.index("train"))),
     )
-    used = np.flatnonzero(role >= 0)
-    used = used[np.argsort(role[used], kind="stable")]
-    role = role[used]
-    columns = {
-        "role": pa.array(ROLES).take(role),
-        "group": pa.array(GROUPS).take(pa.array(group[person[used]], mask=~training[used])),
-        "draw": pa.array(place[used] - held_out * (role == ROLES.index("train"))),
-    }
-    table = kept.take(rows[used])
-    for name, column in columns.items():
-        table = table.set_column(table.column_names.index(name), name, column)
-    copies = len(kept) - len(usable)
     return table, {"per_identity": k, "uniform_identities": uniform, "copies_left_out": copies}
 
 
-def _without_copies(kept: pa.Table, labels: np.ndarray, folder: Path) -> np.ndarray:
-    """Row numbers, in key order: one of each image, and none that stands under two identities."""
-    by_key = pc.sort_indices(kept["key"]).to_numpy().astype(np.int64)
-    image = ImageReader(kept, folder).digests().dictionary_encode().indices.to_numpy()
-    first = np.sort(np.unique(image[by_key], return_index=True)[1])
-    rows = by_key[first]
-    owner = np.empty(len(rows), np.int64)
-    owner[image[rows]] = labels[rows]
-    return rows[~np.isin(image[rows], image[owner[image] != labels])]
-
-
-def _seeded_order(count: int, seed: int, stream: int) -> np.ndarray:
-    # numpy keeps a bit generator's raw output the same across versions, but not permutation().
-    return np.argsort(np.random.PCG64([seed, stream]).random_raw(count), kind="stable")
+def _rows_to_split(parent: Manifest) -> pa.Table:
+    kept = parent.labelled()
+    if kept["draw"].null_count < len(kept):
+        raise FacebenchError(f"{parent.path} is split already. Split the manifest that it was made from.")
+    rows = parent.training_rows()
+    if others := len(parent.kept()) - len(rows):
+        note(f"{others:,} images have no identity, or are the source's own val or test images: left out.")
+    return rows
 
 
 def _draw_test_identities(eligible: np.ndarray, count: int | None) -> np.ndarray:
@@ -209,17 +195,19 @@ def _no_imbalance(count: int, k: int, most: int, fraction: Fraction) -> Facebenc
 
 
 def _summarise(manifest: Manifest, *, up_to_date: bool) -> Split:
-    train = manifest.kept("train")
+    rows = manifest.table.select(["identity", "role", "group", "draw"])
+    train, test = (rows.filter(pc.equal(rows["role"], role)) for role in ("train", "test"))
     names, labels = number_identities(train)
-    groups = train.filter(pc.equal(train["draw"], 0))["group"].to_pylist()
+    groups = count_values(train["group"].filter(pc.equal(train["draw"], 0)))
+    roles = count_values(rows["role"])
     return Split(
         manifest=manifest.path,
         content_hash=manifest.metadata["content_hash"],
         uniform_frac=float(Fraction(manifest.metadata["options"]["uniform_frac"])),
         identities=len(names),
-        test_identities=len(pc.unique(manifest.kept("test")["identity"])),
-        images={role: len(manifest.kept(role)) for role in ROLES},
-        groups={group: groups.count(group) for group in GROUPS},
+        test_identities=len(pc.unique(test["identity"])),
+        images={role: roles.get(role, 0) for role in ROLES},
+        groups={group: groups.get(group, 0) for group in GROUPS},
         imbalance=Imbalance.of(np.bincount(labels)),
         up_to_date=up_to_date,
         **manifest.metadata["split"],

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from facebench.errors import FacebenchError
-from facebench.manifest.store import Manifest, read_manifest
+from facebench.manifest.digests import digests_of
+from facebench.manifest.schema import with_columns
+from facebench.manifest.store import Manifest, read_manifest, rebase, write_manifest
 
 FORMAT_VERSION = 1
 
@@ -59,6 +63,24 @@ class Run:
                 f"{self.folder} is not a run: it has no readable run.json. Make one with `facebench train`."
             ) from None
         return record
+
+    def keep_manifest(self, manifest: Manifest) -> None:
+        """Store a copy that knows every image's bytes, so that `report` need not read the training set."""
+        table = manifest.table
+        unread = pc.and_(table["dropped"].is_null(), table["digest"].is_null()).combine_chunks()
+        if unread.true_count:
+            found = digests_of(table.filter(unread), manifest.folder)
+            if self.checkpoint_file.exists():
+                before = self.manifest().table["source_digest"].filter(unread)
+                if pc.any(pc.not_equal(before, found)).as_py():
+                    raise FacebenchError(
+                        f"Images of {manifest.path} have changed since {self.folder} was started. "
+                        "Restore them, or choose another -o."
+                    )
+            photos = table["source_digest"].combine_chunks()
+            # Not `digest`, which would change the content hash.
+            table = with_columns(table, source_digest=pc.replace_with_mask(photos, unread, found))
+        write_manifest(self.manifest_file, rebase(table, manifest.folder, self.folder), manifest.metadata)
 
     def manifest(self) -> Manifest:
         """The run's own copy of the manifest that it was trained on."""

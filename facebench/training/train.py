@@ -15,7 +15,7 @@ from facebench.errors import FacebenchError, check_range
 from facebench.manifest.identities import number_identities
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
-from facebench.manifest.store import Manifest, read_manifest, rebase, write_manifest
+from facebench.manifest.store import Manifest, read_manifest
 from facebench.runtime.devices import pick_device
 from facebench.runtime.files import PathLike, as_stored, atomic, exclusive, write_json
 from facebench.runtime.progress import note
@@ -68,6 +68,7 @@ def train(
     if (record := _earlier_record(run, config, data)) and record["outcome"]:
         return _summarise(run, record, up_to_date=True)
 
+    data.require_crops()
     rows = data.training_rows()
     names, labels = number_identities(rows)
     if len(names) < 2:
@@ -103,7 +104,7 @@ def train(
                 "outcome": None,
             }
             write_json(run.record_file, record)
-            write_manifest(run.manifest_file, rebase(data.table, data.folder, run.folder), data.metadata)
+            run.keep_manifest(data)
             try:
                 last = fit(run, config, backbone, loss, crops, acceleration, workers)
             except torch.OutOfMemoryError:

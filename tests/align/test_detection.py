@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from insightface.model_zoo.scrfd import SCRFD
@@ -8,16 +9,16 @@ from PIL import Image
 
 from facebench import FacebenchError
 from facebench.align import weights
-from facebench.align.scrfd import Face, Scrfd
+from facebench.align.detector import Face
 from facebench.align.subject import find_subject
 from facebench.align.template import TEMPLATE, fit_similarity, warp
-from tests.builders import toy_detector, toy_recogniser
+from tests.builders import toy_detector, toy_recogniser, toy_yunet
 
 
 def assert_equals_insightface(path, image, size):
     peer = SCRFD(str(path))
     boxes, landmarks = peer.detect(image[..., ::-1], input_size=(size, size))
-    faces = Scrfd(path).detect(image, size)
+    faces = weights.open_detector(path).detect(image, size)
     assert len(faces) == len(boxes) > 0
     assert np.allclose([[*face.box, face.score] for face in faces], boxes, atol=1e-2)
     assert np.allclose([face.landmarks for face in faces], landmarks, atol=1e-2)
@@ -32,8 +33,30 @@ def test_decoding_equals_insightfaces(shape, declared):
     assert_equals_insightface(toy_detector(Path("det.onnx"), declared), image, 128)
 
 
+def assert_equals_opencv(path, image):
+    peer = cv2.FaceDetectorYN.create(str(path), "", image.shape[1::-1], 0.5, 0.4)
+    expected = peer.detect(np.ascontiguousarray(image[..., ::-1]))[1]
+    faces = weights.open_detector(path).detect(image, max(image.shape))
+    assert len(faces) == len(expected) > 0
+    expected[:, 2:4] += expected[:, :2]
+    assert np.allclose([[*f.box, *f.landmarks.flat, f.score] for f in faces], expected, atol=1e-2)
+
+
+def test_yunets_decoding_equals_opencvs():
+    image = np.random.default_rng(0).integers(0, 40, (96, 128, 3), np.uint8)
+    image[32:64, 64:96, 0] += 210
+    assert_equals_opencv(toy_yunet(Path("yunet.onnx")), image)
+
+
+def test_yunet_equals_opencv_on_real_faces(shared):
+    for path in sorted(shared.lfw.glob("images/*/*.jpg"))[::1000]:
+        assert_equals_opencv(shared.yunet, np.array(Image.open(path).resize((256, 256))))
+
+
 class Shortsighted:
     """Sees a face only if it spans 12 input pixels, and no more than 90% of the input."""
+
+    sure_score = 0.6
 
     def __init__(self, *faces):
         self.faces = [Face(score, (x - r, y - r, x + r, y + r), TEMPLATE) for x, y, r, score in faces]
@@ -146,7 +169,7 @@ def beside_a_clearer_face(image, points, other):
 
 @pytest.mark.parametrize("stage", [as_aligned_crop, as_frame_filler, as_speck, beside_a_clearer_face])
 def test_real_faces_in_hard_frames(shared, photos, stage):
-    detector, errors = Scrfd(shared.detector), []
+    detector, errors = weights.open_detector(shared.detector), []
     for image, points in photos:
         staged, truth = stage(image, points, photos[0][0])
         subject = find_subject(detector, staged)

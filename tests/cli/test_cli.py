@@ -35,7 +35,9 @@ def test_each_command_needs_only_its_own_libraries(drawn):
     assert "rank-1" in run_without(vision, "report", "run")
 
 
-@pytest.mark.parametrize("command", [data.prepare, data.split, report.report, report.demo])
+@pytest.mark.parametrize(
+    "command", [data.prepare, data.inspect, data.split, data.export, report.report, report.demo]
+)
 def test_commands_and_functions_have_the_same_options_and_defaults(command):
     theirs = inspect.signature(getattr(facebench, command.__name__)).parameters
     ours = dict(inspect.signature(command).parameters)

@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 from facebench import FacebenchError
-from facebench.sources.folders import list_folders
+from tests.datasets import listed_rows
 
 
 def listed(*files, depth=None):
     for name in files:
         Path("src", name).parent.mkdir(parents=True, exist_ok=True)
         Path("src", name).write_bytes(b"x")
-    return [(image.key, image.identity) for image in list_folders(Path("src"), depth).images]
+    return [(row["key"], row["identity"]) for row in listed_rows("src", identity_depth=depth)]
 
 
 @pytest.mark.parametrize("wrapper", ["", "lfw/", "download/lfw/"])
@@ -32,9 +32,9 @@ def test_a_few_subfolders_belong_to_their_person_and_strays_to_no_one():
 
 def test_deep_nesting_is_asked_about_not_guessed():
     with pytest.raises(FacebenchError, match="--identity-depth 2 if 'ann'"):
-        listed("test/ann/1.jpg", "train/bob/1.jpg")
+        listed("2019/ann/1.jpg", "2020/bob/1.jpg")
     assert [identity for _, identity in listed(depth=2)] == ["ann", "bob"]
-    assert [identity for _, identity in listed(depth=1)] == ["test", "train"]
+    assert [identity for _, identity in listed(depth=1)] == ["2019", "2020"]
 
 
 def test_links_are_followed_but_not_in_circles():

@@ -1,0 +1,1 @@
+"""Writing a manifest's images in the formats that other tools read."""

@@ -1,0 +1,1 @@
+"""Describing a manifest, and checking or finding the bytes that it points at."""

@@ -1,0 +1,64 @@
+"""Self-contained HTML pages: templates that escape all text, with figures and faces embedded."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from facebench.errors import FacebenchError
+from facebench.manifest.images import BadImageError, decode_reduced
+from facebench.manifest.schema import CROP_SIZE
+from facebench.runtime.files import atomic
+from facebench.version import __version__
+
+MARK = b'<meta name="generator" content="facebench'
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("facebench.render"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_page(path: Path, template: str, *, overwrite: bool, **values: Any) -> None:
+    """Replaces a page of ours, and anything else only with `overwrite`."""
+    if path.is_dir():
+        raise FacebenchError(f"{path} is a folder. Give --html a file, such as {path / 'page.html'}.")
+    if path.exists() and not overwrite:
+        with path.open("rb") as file:
+            if MARK not in file.read(512):
+                raise FacebenchError(
+                    f"{path} exists and is not a facebench page. Choose another, or add --overwrite."
+                )
+    page = _templates.get_template(template).render(version=__version__, **values)
+    with atomic(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def figure_source(figure: Figure) -> str:
+    drawing = io.BytesIO()
+    with rc_context({"svg.hashsalt": "facebench"}):  # so that equal figures are equal bytes
+        figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return _data_address("image/svg+xml", drawing.getvalue())
+
+
+def face_source(data: bytes) -> str | None:
+    """Encoded afresh, so that a page never carries a file's own bytes or metadata."""
+    try:
+        image = decode_reduced(data, CROP_SIZE)[0]
+    except BadImageError:
+        return None
+    image.thumbnail((CROP_SIZE, CROP_SIZE))
+    image.info.clear()
+    image.save(encoded := io.BytesIO(), "JPEG", quality=88)
+    return _data_address("image/jpeg", encoded.getvalue())
+
+
+def _data_address(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
