@@ -18,12 +18,10 @@ class Timing:
         return json.loads(self.stdout)
 
 
-def time_python(*arguments: object) -> Timing:
+def time_python(*arguments: object, python: str = sys.executable) -> Timing:
     """Run Python with these arguments. Start-up and imports count."""
     start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True
-    ) as process:
+    with subprocess.Popen([python, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
         stdout = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -7,11 +7,8 @@ PYTHON is an interpreter that has mxnet (1.9.1 needs numpy 1.23), whose read-and
 
 import argparse
 import io
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +39,7 @@ print(time.perf_counter() - start)
 
 
 def generate(folder: Path, identities: int, images: int, size: int) -> None:
-    """Each image is one grey 112×112 JPEG, made distinct by the bytes after its end."""
+    """Each image is one grey 112×112 JPEG, followed by noise and a serial number."""
     rng = np.random.default_rng(images)
     weights = rng.lognormal(0, 0.6, identities)
     counts = 2 + rng.multinomial(images - 2 * identities, weights / weights.sum())
@@ -56,7 +53,11 @@ def generate(folder: Path, identities: int, images: int, size: int) -> None:
         ("id", "<u8"),
         ("id2", "<u8"),
     ]
-    record = np.dtype([*front, ("image", f"S{size - 8}"), ("serial", "<u8")])
+    padding = size - 8 - len(jpeg.getvalue())
+    record = np.dtype(
+        [*front, ("image", f"S{size - 8 - padding}"), ("noise", "u1", padding), ("serial", "<u8")]
+    )
+    noise = rng.integers(0, 256, (20_000, padding), np.uint8)
     folder.mkdir(parents=True)
     with (folder / "train.rec").open("wb") as pack, (folder / "train.idx").open("w") as index:
         for start in range(0, images, 20_000):
@@ -64,31 +65,21 @@ def generate(folder: Path, identities: int, images: int, size: int) -> None:
             block = np.zeros(len(keys), record)
             block["magic"], block["size"], block["image"] = 0xCED7230A, 24 + size, jpeg.getvalue()
             block["label"], block["id"], block["serial"] = labels[keys], keys, keys
-            pack.write(block.data)
+            block["noise"] = noise[: len(keys)]
+            pack.write(block.tobytes())
             index.write("".join(f"{key}\t{key * record.itemsize}\n" for key in keys.tolist()))
 
 
 def measure(name: str, folder: Path, scratch: Path, mxnet: str | None) -> None:
-    def repeat(run):
-        return sorted(
-            (run(scratch / f"{name}-{run.__name__}-{n}.parquet") for n in range(3)), key=lambda t: t.seconds
-        )[1]
+    def median(run):
+        return sorted(map(run, range(3)), key=lambda timing: timing.seconds)[1]
 
-    def command(output: Path):
-        return time_command("prepare", folder, "-o", output)
-
-    def function(output: Path):
-        return time_python("-c", API, folder, output)
-
-    whole, call = repeat(command), float(repeat(function).stdout)
+    whole = median(lambda n: time_command("prepare", folder, "-o", scratch / f"command-{n}.parquet"))
+    call = float(median(lambda n: time_python("-c", API, folder, scratch / f"call-{n}.parquet")).stdout)
     remark = f"the call alone {call:.2f} s"
     if mxnet:
-        runs = []
-        for _ in range(3):
-            start = time.perf_counter()
-            loop = float(subprocess.check_output([mxnet, "-c", MXNET, folder]))
-            runs.append((time.perf_counter() - start, loop))
-        process, loop = map(statistics.median, zip(*runs, strict=True))
+        peer = median(lambda _: time_python("-c", MXNET, folder, python=mxnet))
+        process, loop = peer.seconds, float(peer.stdout)
         remark += (
             f"; mxnet {process:.2f} s ({process / whole.seconds:.1f}x), its loop alone {loop:.2f} s "
             f"({loop / call:.1f}x the call, {loop / whole.seconds:.1f}x the process)"

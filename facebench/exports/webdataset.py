@@ -1,14 +1,13 @@
 """WebDataset shards, shuffled, since a reader streams them. A sample is N.jpg, N.cls and N.json."""
 
 import json
-import tarfile
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from facebench.exports.parts import Dataset, Written
 from facebench.runtime.ordering import seeded_order
+from facebench.sources import tar
 from facebench.sources.columns import identities_of
 
 SHARD_IMAGES = 10_000
@@ -17,30 +16,25 @@ SHARD_IMAGES = 10_000
 def write_webdataset(dataset: Dataset, folder: Path) -> list[Written]:
     described = dataset.rows.select(["key", "identity", *dataset.described()]).combine_chunks()
     written = []
+    encode = json.JSONEncoder(default=str).encode
     for stream, part in enumerate(dataset.parts):
         shuffled = part.numbers[seeded_order(len(part.numbers), dataset.seed, stream)]
         for shard, numbers in enumerate(np.split(shuffled, range(SHARD_IMAGES, len(shuffled), SHARD_IMAGES))):
-            name, offsets = f"{part.role or 'train'}-{shard:06d}.tar", []
-            rows = described.take(numbers)
+            name, rows = f"{part.role or 'train'}-{shard:06d}.tar", described.take(numbers)
+            samples = zip(numbers.tolist(), dataset.labels[numbers].tolist(), rows.to_pylist(), strict=True)
+            offsets = [tar.BLOCK]
             with (folder / name).open("wb", 1 << 20) as file:
-                for number, row, (data, suffix) in zip(
-                    numbers, rows.to_pylist(), dataset.images(numbers), strict=True
+                for (number, label, row), (data, suffix) in zip(
+                    samples, dataset.images(numbers), strict=True
                 ):
-                    offsets.append(_add(file, f"{number:09d}{suffix}", data))
-                    _add(file, f"{number:09d}.cls", b"%d" % dataset.labels[number])
-                    _add(file, f"{number:09d}.json", json.dumps(row, default=str).encode())
-                file.write(bytes(2 * tarfile.BLOCKSIZE))
-            written.append(
-                Written(numbers, name, np.array(offsets), identities_of(rows["identity"].combine_chunks()))
-            )
+                    stem = b"%09d" % number
+                    sample = (
+                        tar.entry(stem + suffix.encode(), data)
+                        + tar.entry(stem + b".cls", b"%d" % label)
+                        + tar.entry(stem + b".json", encode(row).encode())
+                    )
+                    offsets.append(offsets[-1] + file.write(sample))
+                file.write(2 * tar.END)
+            spelt = identities_of(rows["identity"].combine_chunks())
+            written.append(Written(numbers, name, np.array(offsets[:-1]), spelt))
     return written
-
-
-def _add(file: BinaryIO, name: str, data: bytes) -> int:
-    """Returns the data's offset."""
-    member = tarfile.TarInfo(name)
-    member.size = len(data)
-    file.write(member.tobuf(tarfile.USTAR_FORMAT))
-    offset = file.tell()
-    file.write(data + bytes(-len(data) % tarfile.BLOCKSIZE))
-    return offset

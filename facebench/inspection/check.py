@@ -42,7 +42,7 @@ def check_bytes(manifest: Manifest, *, everything: bool) -> Check:
     with progress("Checking", len(chosen)) as advance:
         for numbers in np.split(chosen, range(BLOCK_ROWS, len(chosen), BLOCK_ROWS)):
             block = rows.take(numbers)
-            spans = read_spans(manifest.folder, block, in_order=everything)
+            spans = read_spans(manifest.folder, block)
             expected = zip(
                 numbers.tolist(), block["length"].to_numpy().tolist(), block["digest"].to_numpy(), strict=True
             )

@@ -55,7 +55,7 @@ def _standing_alone(rows: pa.Table) -> pa.Table:
 def _read_digests(task: tuple[pa.Table, Path]) -> bytes:
     rows, folder = task
     reader = ImageReader(rows.append_column("digest", pa.nulls(len(rows), pa.binary())), folder)
-    return b"".join(map(digest, reader.read(np.arange(len(rows)), in_order=True)))
+    return b"".join(map(digest, reader.read(np.arange(len(rows)))))
 
 
 def _as_numbers(digests: pa.Array) -> np.ndarray:

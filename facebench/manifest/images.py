@@ -15,7 +15,7 @@ from facebench.manifest.schema import BLOCK_ROWS, CROP_SIZE, digest
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 512 << 20
-SWEEP_BUFFER = 1 << 16
+SWEEP_BUFFER = 1 << 18  # for rows that follow one another in a file; other reads are unbuffered
 MOVED_REMEDY = "If the images have moved, say where: `facebench inspect MANIFEST --moved-to PLACE`."
 # Named, because Pillow would hand some other formats (EPS) to an outside interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF", "AVIF")
@@ -65,14 +65,16 @@ def suffix_of(data: bytes) -> str:
         raise BadImageError("unreadable") from error
 
 
-def read_spans(folder: Path, rows: pa.Table, *, in_order: bool = False) -> Iterator[bytes | OSError]:
+def read_spans(folder: Path, rows: pa.Table) -> Iterator[bytes | OSError]:
     """Each row's bytes, which may be short; or why its file cannot be read."""
     file, current = None, None
     try:
         for batch in rows.select(["file", "offset", "length"]).to_batches(BLOCK_ROWS):
             names = batch["file"].cast(pa.string()).to_numpy(zero_copy_only=False)
-            places = (batch[name].fill_null(0).to_numpy().tolist() for name in ("offset", "length"))
-            for name, offset, length in zip(names, *places, strict=True):
+            offsets, lengths = (batch[name].fill_null(0).to_numpy() for name in ("offset", "length"))
+            steps = np.diff(offsets)
+            sweeping = int(((steps > 0) & (steps < SWEEP_BUFFER // 8)).sum()) > 0.8 * len(offsets)
+            for name, offset, length in zip(names, offsets.tolist(), lengths.tolist(), strict=True):
                 if not 0 < length <= MAX_IMAGE_BYTES:
                     yield b""
                     continue
@@ -81,8 +83,7 @@ def read_spans(folder: Path, rows: pa.Table, *, in_order: bool = False) -> Itera
                         if file is not None:
                             file.close()
                         file, current = None, name
-                        buffering = SWEEP_BUFFER if in_order and offset else 0
-                        file = open(f"{folder}/{name}", "rb", buffering)  # noqa: PTH123, SIM115 (hot loop)
+                        file = open(f"{folder}/{name}", "rb", SWEEP_BUFFER * sweeping)  # noqa: PTH123, SIM115 (hot loop)
                     file.seek(offset)
                     yield file.read(length)
                 except OSError as error:
@@ -119,12 +120,12 @@ class ImageReader:
             )
         return batch
 
-    def read(self, indices: np.ndarray, *, in_order: bool = False) -> Iterator[bytes]:
+    def read(self, indices: np.ndarray) -> Iterator[bytes]:
         """The encoded images, each checked against its digest if it has one."""
         for start in range(0, len(indices), BLOCK_ROWS):
             rows = self._rows.take(indices[start : start + BLOCK_ROWS])
             expected = zip(rows["length"].to_numpy().tolist(), rows["digest"].to_numpy(), strict=True)
-            spans = read_spans(self._folder, rows, in_order=in_order)
+            spans = read_spans(self._folder, rows)
             for at, (data, (length, known)) in enumerate(zip(spans, expected, strict=True)):
                 if isinstance(data, OSError) or len(data) != length or (known and digest(data) != known):
                     key, path = rows["key"][at], (self._folder / rows["file"][at].as_py()).resolve()

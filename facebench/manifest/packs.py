@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from facebench.manifest.schema import BLOCK_ROWS, DIGEST_BYTES, digest_array, one_file
-from facebench.runtime.files import atomic, pieces
+from facebench.runtime.files import PIECE_BYTES, atomic, pieces
 
 FOOTER_BYTES = 8
 
@@ -56,7 +56,7 @@ class PackWriter:
 @contextmanager
 def writing_pack(path: Path) -> Iterator[PackWriter]:
     """The block must end by calling `finish`."""
-    with atomic(path) as draft, draft.open("wb") as file:
+    with atomic(path) as draft, draft.open("wb", PIECE_BYTES) as file:
         yield PackWriter(file, f"{path.parent.name}/{path.name}")
 
 
@@ -72,7 +72,7 @@ def is_whole(path: Path) -> bool:
     try:
         rows = read_pack_rows(path).select(["file", "offset", "length", "digest"])
         rows.validate(full=True)
-        with path.open("rb") as file:
+        with path.open("rb", PIECE_BYTES) as file:
             for batch in rows.to_batches(BLOCK_ROWS):
                 names = batch["file"].cast(pa.string()).to_pylist()
                 places = batch.drop_columns("file").to_pydict().values()

@@ -1,10 +1,9 @@
 """What `inspect` says, in the terminal and on its page."""
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from facebench.render.summaries import print_histogram
 
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from facebench.inspection.inspect import Inspection
 
 HASH_SHOWN = 12
+LABEL_WIDTH = 15
 
 
 def facts(result: "Inspection") -> list[tuple[str, str]]:
@@ -72,12 +72,10 @@ def _check(result: "Inspection") -> str:
 
 def print_inspection(console: Console, result: "Inspection") -> None:
     console.print(str(result.manifest), soft_wrap=True)
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
     for label, text in facts(result):
-        table.add_row(label, Text(text))
-    console.print(table)
+        for line in textwrap.wrap(text, max(20, console.width - LABEL_WIDTH), break_on_hyphens=False):
+            console.print(f"{label:<{LABEL_WIDTH}}{line}", soft_wrap=True)
+            label = ""
     if result.imbalance:
         console.print()
         print_histogram(console, result.imbalance.histogram)

@@ -5,24 +5,23 @@ import errno
 import gzip
 import lzma
 import posixpath
-import zipfile
 import zlib
 from array import array
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import DIGEST, one_file, with_columns
+from facebench.manifest.schema import DIGEST, one_file, repeated, with_columns
 from facebench.runtime.files import pieces, relative_path
-from facebench.runtime.progress import progress
-from facebench.runtime.workers import fan_out
 from facebench.sources import tar
 from facebench.sources.listing import MODIFIED, Copier, Reading, repeats
+from facebench.sources.shards import Advance, read_each
 from facebench.sources.tree import MEMBER_SUFFIXES, Tree, is_clutter
 
 ARCHIVE = "_archive"  # the column that says which archive a member is from
@@ -32,11 +31,9 @@ DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-# Below this, starting worker processes takes longer than the work.
-MIN_BYTES_FOR_WORKERS = 200 << 20
 REPORT_EVERY = 4096
-
-Advance = Callable[[int], None]
+# zipfile raises RuntimeError for a compression that it lacks.
+DAMAGE = (ValueError, OverflowError, EOFError, OSError, RuntimeError, BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def is_archive(head: bytes) -> bool:
@@ -45,29 +42,17 @@ def is_archive(head: bytes) -> bool:
 
 def unpack(archives: Tree, reading: Reading) -> Tree:
     """The members of all of them, in the order stored."""
-    entries = archives.files.to_pylist()
-    large = sum(entry["length"] for entry in entries) >= MIN_BYTES_FOR_WORKERS
-    tasks = [(archives.location(entry["file"]), reading) for entry in entries]
-    names = archives.files["name"].combine_chunks()
+    names, times = archives.files["name"].combine_chunks(), archives.files[MODIFIED]
     tables = []
-    with progress(
-        "Reading archives" if len(tasks) > 1 else "Reading files", len(tasks) if len(tasks) > 1 else None
-    ) as advance:
-        found = (
-            fan_out(_members, tasks, reading.workers if large else 1)
-            if len(tasks) > 1
-            else [_members(tasks[0], advance)]
+    for number, table in enumerate(read_each(archives, reading, _members)):
+        archive = pa.DictionaryArray.from_arrays(np.full(len(table), number, np.int32), names)
+        tables.append(
+            with_columns(table, **{ARCHIVE: archive, MODIFIED: repeated(times[number], len(table))})
         )
-        for number, table in enumerate(found):
-            archive = pa.DictionaryArray.from_arrays(np.full(len(table), number, np.int32), names)
-            modified = np.full(len(table), entries[number][MODIFIED])
-            tables.append(with_columns(table, **{ARCHIVE: archive, MODIFIED: modified}))
-            advance(1)
     return Tree(archives.path, pa.concat_tables(tables).unify_dictionaries(), archives.folder)
 
 
-def _members(task: tuple[Path, Reading], advance: Advance = lambda count: None) -> pa.Table:
-    path, reading = task
+def _members(reading: Reading, advance: Advance, path: Path) -> pa.Table:
     with path.open("rb") as file:
         head = file.read(tar.BLOCK)
     plain = head[257:262] == b"ustar"
@@ -79,22 +64,13 @@ def _members(task: tuple[Path, Reading], advance: Advance = lambda count: None) 
             with decompress(path) as stream:
                 table = reading.copy_once(path, lambda copier: _read_tar(stream, copier, advance))
         else:
-            with path.open("rb") as stream:
+            with path.open("rb", 1 << 16) as stream:
                 table = _read_tar(stream, None, advance)
             file_name = one_file(relative_path(path, reading.folder), len(table))
             table = with_columns(table, file=file_name, digest=pa.nulls(len(table), DIGEST))
     except UnicodeDecodeError:
         raise FacebenchError(f"{path} has file names that are not UTF-8. Unpack it yourself.") from None
-    except (
-        ValueError,
-        OverflowError,
-        EOFError,
-        OSError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-    ) as error:
+    except DAMAGE as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault
             raise
         raise FacebenchError(
@@ -108,13 +84,15 @@ def _members(task: tuple[Path, Reading], advance: Advance = lambda count: None) 
 def _wanted_name(stored: str) -> str | None:
     if not stored.lower().endswith(MEMBER_SUFFIXES):
         return None
+    if "/" not in stored and "\\" not in stored:  # as in a shard, where this runs millions of times
+        return None if is_clutter(stored) else stored
     parts = [part for part in stored.replace("\\", "/").split("/") if part not in ("", ".")]
     return None if any(map(is_clutter, parts)) else "/".join(parts)
 
 
 def _copy_zip(path: Path, copier: Copier, advance: Advance) -> pa.Table:
     # Unflagged names are UTF-8 in practice: macOS and Linux write them so.
-    with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+    with ZipFile(path, metadata_encoding="utf-8") as archive:
         wanted = [(name, info) for info in archive.infolist() if (name := _wanted_name(info.filename))]
         copier.check_expansion(sum(info.file_size for _, info in wanted))
         for number, (_, info) in enumerate(wanted, 1):

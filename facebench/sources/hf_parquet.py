@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import conform, with_columns
-from facebench.runtime.progress import progress
 from facebench.sources.columns import carried, choose_label, identities_of, roles_of
 from facebench.sources.listing import Copier, Listing, Reading, repeats, unique_keys
+from facebench.sources.shards import Advance, read_each
 from facebench.sources.tree import Tree
 
 # Where `export` notes the alignment. The other columns are then a manifest's own.
@@ -33,26 +33,7 @@ def image_columns(schema: pa.Schema) -> list[str]:
 
 
 def list_parquet(tree: Tree, reading: Reading) -> Listing:
-    tables, alignments, shards = [], set(), []
-    with progress("Copying images", len(tree.files)) as advance:
-        for entry in tree.files.to_pylist():
-            path = tree.location(entry["file"])
-            try:
-                with pq.ParquetFile(
-                    path, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False
-                ) as file:
-                    alignment = (file.schema_arrow.metadata or {}).get(EXPORT_KEY, b"").decode() or None
-                    table, label = _read_shard(path, file, reading, ours=alignment is not None)
-            except DAMAGE as error:
-                if isinstance(error, OSError) and error.errno:  # the disk's fault
-                    raise
-                raise FacebenchError(
-                    f"{path} is not a readable Parquet dataset ({error!s:.200}). Fetch it again."
-                ) from None
-            tables.append(table)
-            alignments.add(alignment)
-            shards.append(entry["name"])
-            advance(1)
+    tables, labels, alignments = zip(*read_each(tree, reading, _open_shard), strict=True)
     try:
         rows = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
@@ -60,19 +41,37 @@ def list_parquet(tree: Tree, reading: Reading) -> Listing:
     if not len(rows):
         raise FacebenchError(f"{tree.path} has no rows.")
     shard = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
-    roles = roles_of(pa.DictionaryArray.from_arrays(shard, shards))
+    roles = roles_of(pa.DictionaryArray.from_arrays(shard, tree.files["name"].combine_chunks()))
     # An image without a name is numbered within its identity, as in a RecordIO pack.
     people = rows["identity"].fill_null("")
     numbered = pc.binary_join_element_wise(people, pa.array(repeats(people)).cast(pa.string()), "/")
     rows = with_columns(rows, key=unique_keys(pc.coalesce(rows["key"], numbered)), **roles)
-    alignment = alignments.pop() if len(alignments) == 1 else None
-    listing = Listing(rows, f"images in Parquet, labelled by '{label}'", packed=True, alignment=alignment)
+    alignment = alignments[0] if len(set(alignments)) == 1 else None
+    listing = Listing(rows, f"images in Parquet, labelled by '{labels[0]}'", packed=True, alignment=alignment)
     listing.drop(pc.equal(rows["length"], 0), "missing")
     listing.drop(rows["identity"].is_null(), "no identity")
     return listing
 
 
-def _read_shard(path: Path, file: pq.ParquetFile, reading: Reading, *, ours: bool) -> tuple[pa.Table, str]:
+def _open_shard(reading: Reading, advance: Advance, path: Path) -> tuple[pa.Table, str, str | None]:
+    """Its rows, the column that labels them, and its alignment if facebench wrote it."""
+    try:
+        with pq.ParquetFile(
+            path, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False
+        ) as file:
+            alignment = (file.schema_arrow.metadata or {}).get(EXPORT_KEY, b"").decode() or None
+            return *_read_shard(path, file, reading, advance, ours=alignment is not None), alignment
+    except DAMAGE as error:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault
+            raise
+        raise FacebenchError(
+            f"{path} is not a readable Parquet dataset ({error!s:.200}). Fetch it again."
+        ) from None
+
+
+def _read_shard(
+    path: Path, file: pq.ParquetFile, reading: Reading, advance: Advance, *, ours: bool
+) -> tuple[pa.Table, str]:
     schema = file.schema_arrow
     images = image_columns(schema)
     if len(images) != 1 and "image" not in images:
@@ -93,6 +92,7 @@ def _read_shard(path: Path, file: pq.ParquetFile, reading: Reading, *, ours: boo
                 value = value if isinstance(value, dict) else {"bytes": value}
                 copier.add(value["bytes"] or b"")
                 names.append(value.get("path") or None)
+            advance(len(batch))
         return pa.table({"name": pa.array(names, pa.string()), **copier.locations()})
 
     copies = reading.copy_once(path, copy)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import with_columns
-from facebench.runtime.progress import progress
 from facebench.sources.listing import Copier, Listing, Reading, unique_keys
+from facebench.sources.shards import Advance, read_each
 from facebench.sources.tree import Tree
 
 MAX_LINE_BYTES = 64 << 20
@@ -26,20 +26,19 @@ def is_msceleb(head: bytes) -> bool:
 
 
 def list_msceleb(tree: Tree, reading: Reading) -> Listing:
-    paths = [tree.location(file) for file in tree.files["file"].to_pylist()]
-    rows = pa.concat_tables(reading.copy_once(path, partial(_copy, path)) for path in paths)
+    rows = pa.concat_tables(read_each(tree, reading, _read))
     # The rectangle is not used: it is not known to refer to the image stored, whose centre is the face.
     return Listing(with_columns(rows, key=unique_keys(rows["key"])), "an MS-Celeb-1M TSV")
 
 
-def _copy(path: Path, copier: Copier) -> pa.Table:
+def _read(reading: Reading, advance: Advance, path: Path) -> pa.Table:
+    return reading.copy_once(path, partial(_copy, path, advance))
+
+
+def _copy(path: Path, advance: Advance, copier: Copier) -> pa.Table:
     keys: list[str] = []
     identities: list[str] = []
-    with (
-        path.open("rb", 1 << 20) as file,
-        progress("Copying megabytes", path.stat().st_size >> 20) as advance,
-    ):
-        reported = 0
+    with path.open("rb", 1 << 20) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
             if not line.strip():
                 continue
@@ -63,8 +62,7 @@ def _copy(path: Path, copier: Copier) -> pa.Table:
             identities.append(identity)
             copier.add(image)
             if not len(keys) % 4096:
-                advance((file.tell() >> 20) - reported)
-                reported = file.tell() >> 20
+                advance(4096)
     if not keys:
         raise FacebenchError(f"{path} has no MS-Celeb-1M rows.")
     return pa.table({"key": keys, "identity": identities, **copier.locations()})

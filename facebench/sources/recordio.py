@@ -189,9 +189,11 @@ def frame(payload: bytes) -> bytes:
             parts.append(payload[start:hit])
             start = hit + 4
         hit = payload.find(MAGIC_BYTES, hit + 1)
-    kinds = [FIRST, *[MIDDLE] * (len(parts) - 1), LAST] if parts else [WHOLE]
-    parts.append(payload[start:])
-    return b"".join(
-        FRAME.pack(MAGIC, kind << LENGTH_BITS | len(part)) + part + bytes(-len(part) % 4)
-        for kind, part in zip(kinds, parts, strict=True)
-    )
+    if not parts:
+        return _chunk(WHOLE, payload)
+    kinds = [FIRST, *[MIDDLE] * (len(parts) - 1), LAST]
+    return b"".join(map(_chunk, kinds, [*parts, payload[start:]]))
+
+
+def _chunk(kind: int, data: bytes) -> bytes:
+    return b"".join((FRAME.pack(MAGIC, kind << LENGTH_BITS | len(data)), data, bytes(-len(data) % 4)))

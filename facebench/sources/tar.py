@@ -10,6 +10,9 @@ END = bytes(BLOCK)
 MAX_EXTENSION_BYTES = 1 << 20
 FILES, HARD_LINK, SOFT_LINK = b"07\0", ord("1"), ord("2")
 LONG_NAME, LONG_TARGET, PAX, PAX_GLOBAL = b"LKxg"
+MODE_AND_OWNER = b"%07o\0%07o\0%07o\0" % (0o644, 0, 0)
+HEADER_END = (b"0" + bytes(100) + b"ustar\0" + b"00").ljust(BLOCK - 156, b"\0")
+HEADER_END_SUM = sum(HEADER_END)
 PAX_RECORD = re.compile(rb"(\d{1,7}) ([^=]+)=")
 
 
@@ -62,6 +65,13 @@ def members(stream: IO[bytes]) -> Iterator[Member]:
             size *= kind not in b"123456"  # links, devices and folders have no data
             yield Member(name.decode(), kind, position, size, target.decode())
         position += -(-size // BLOCK) * BLOCK
+
+
+def entry(name: bytes, data: bytes) -> bytes:
+    """A file as a tar stores it, with no owner or time. The name must fit in 100 bytes."""
+    front = name.ljust(100, b"\0") + MODE_AND_OWNER + b"%011o\0%011o\0" % (len(data), 0)
+    checksum = (zlib.adler32(front) & 0xFFFF) - 1 + 8 * 32 + HEADER_END_SUM
+    return b"%s%06o\0 %s%s%s" % (front, checksum, HEADER_END, data, END[: -len(data) % BLOCK])
 
 
 def _text(field: bytes) -> bytes:

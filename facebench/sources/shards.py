@@ -1,0 +1,40 @@
+"""Reading each of a source's container files, side by side where that pays."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow.compute as pc
+
+from facebench.runtime.progress import progress
+from facebench.runtime.workers import fan_out
+from facebench.sources.listing import Reading
+from facebench.sources.tree import Tree
+
+# Below this, starting worker processes takes longer than the work.
+MIN_BYTES_FOR_WORKERS = 400 << 20
+
+Result = TypeVar("Result")
+Advance = Callable[[int], None]
+
+
+def read_each(tree: Tree, reading: Reading, read: Callable[[Reading, Advance, Path], Result]) -> list[Result]:
+    """`read` may report each member or row that it passes."""
+    paths = [tree.location(file) for file in tree.files["file"].to_pylist()]
+    if len(paths) == 1:
+        with progress(f"Reading {paths[0].name}", None) as advance:
+            return [read(reading, advance, paths[0])]
+    large = pc.sum(tree.files["length"]).as_py() >= MIN_BYTES_FOR_WORKERS
+    results = []
+    with progress("Reading files", len(paths)) as advance:
+        for result in fan_out(
+            partial(read, reading, _unreported), paths, reading.workers or (None if large else 1)
+        ):
+            results.append(result)
+            advance(1)
+    return results
+
+
+def _unreported(count: int) -> None:
+    pass
