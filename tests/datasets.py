@@ -143,7 +143,7 @@ def msceleb_lines(labels=LABELS, images=IMAGES):
 
 @st.composite
 def damaged(draw, data):
-    """Cut, overwritten, lengthened or shortened. The two ends, where most formats keep their maps, get more."""
+    """Cut, overwritten, lengthened or shortened; mostly near the ends, where formats keep their maps."""
     last = len(data) - 1
     place = draw(
         st.integers(0, last) | st.integers(0, min(600, last)) | st.integers(max(0, last - 600), last)

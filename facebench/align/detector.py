@@ -72,7 +72,7 @@ class Detector(ABC):
         return faces
 
     def _fit(self, image: np.ndarray, size: int, margin: float) -> tuple[np.ndarray, float, int]:
-        """The image on a black canvas, the scale applied to the image, and the empty border in input pixels."""
+        """The image on a black canvas, the scale applied to it, and the empty border in input pixels."""
         height, width = image.shape[:2]
         room = self._fixed_shape or (size, size)
         border = round(margin * min(room))

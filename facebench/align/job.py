@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from facebench.align.treatment import Treatment, Wishes, choose_treatment, nothing_usable, with_sample_digests
 from facebench.errors import FacebenchError
+from facebench.manifest.hashing import hash_columns
 from facebench.manifest.identities import count_values
 from facebench.manifest.schema import UNALIGNED, conform
-from facebench.manifest.store import hash_columns
 from facebench.runtime.files import PathLike, hash_file, hash_json, relative_path
 from facebench.runtime.progress import note
 from facebench.sources.listing import IS_CROP, MODIFIED, Listing, Reading
@@ -20,7 +20,7 @@ from facebench.sources.lists import check_list
 from facebench.sources.merging import merge
 from facebench.sources.people import read_people
 from facebench.sources.published import recognise
-from facebench.sources.survey import Source
+from facebench.sources.source import Source
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Job:
     detector: PathLike | None
     detector_hash: str | None = None  # once it has been used
     _listed: dict[str, Listing] = field(default_factory=dict)
+    _ancestors: list[dict[str, Any]] = field(default_factory=list)
     _progress_packs: list[Path] = field(default_factory=list)
 
     @cached_property
@@ -67,7 +68,9 @@ class Job:
             raise
         described = [description for _, description in plans.values()]
         table = conform(merge({name: self._treat(name, plans.pop(name)[0]) for name in self.sources}))
-        return table, {"parent_hash": None, "alignment": next(iter(alignments)), "sources": described}
+        parent = self._ancestors[-1]["content_hash"] if self._ancestors and len(described) == 1 else None
+        lineage = {"parent_hash": parent, "ancestors": self._ancestors, "sources": described}
+        return table, lineage | {"alignment": next(iter(alignments))}
 
     def remove_packs(self, keeping: list[Path]) -> None:
         """Those of this job that held only its progress, or photos that are now aligned."""
@@ -88,6 +91,7 @@ class Job:
 
     def _plan(self, name: str, source: Source) -> tuple[Treatment, dict[str, Any]]:
         listing = self._listed.pop(name, None) or source.read(self.reading)
+        self._ancestors += listing.ancestors
         identities = pc.unique(listing.rows["identity"]).drop_null()
         published, difference = recognise(len(identities), len(listing.rows), source.name)
         of_people = f" of {len(identities):,} identities" * (len(identities) > 0)

@@ -21,7 +21,8 @@ from facebench.manifest.store import Manifest, previous_output, write_manifest
 from facebench.runtime.files import PathLike, exclusive, hash_json, relative_path
 from facebench.sources.listing import Reading
 from facebench.sources.merging import distinct_names
-from facebench.sources.survey import FORMATS, survey
+from facebench.sources.source import FORMATS
+from facebench.sources.survey import survey
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def prepare(
     workers: int | None = None,
     overwrite: bool = False,
 ) -> Prepared:
-    """Write the manifest of one source or several, aligning what needs it. Options are as in docs/commands.md."""
+    """Write the manifest of some sources, aligning what needs it. Options are as in docs/commands.md."""
     if (detector is not None or realign) + (landmarks is not None) + aligned + (alignment is not None) > 1:
         raise FacebenchError(
             "Give only one of --detector (with or without --realign), --landmarks, --aligned and --alignment."
@@ -81,7 +82,7 @@ def prepare(
     sources = survey(paths, format, folder, wishes.landmarks)
     if not sources or (len(sources) > 1 and any(lists.values())):
         raise FacebenchError(
-            "Give at least one source; and with --only or --landmarks, just one. Manifests can be merged afterwards."
+            "Give at least one source; with --only or --landmarks, just one. Manifests can be merged later."
         )
     names = distinct_names(sources)
     path = Path(output) if output else folder / f"{'+'.join(names)[:200]}.parquet"

@@ -16,7 +16,7 @@ _TARGETS = {count: (_TARGET[:count], _TARGET[:count].mean()) for count in (3, 5)
 
 
 def fit_similarity(landmarks: np.ndarray) -> np.ndarray | None:
-    """The 2×3 matrix that takes five points, or the first three, closest to the template; None if degenerate."""
+    """The 2×3 matrix that takes five points, or the first three, nearest the template; None if none does."""
     points = landmarks[:, 0] + 1j * landmarks[:, 1].astype(np.float64)
     target, target_centre = _TARGETS[len(points)]
     centre = points.sum() / len(points)

@@ -32,7 +32,8 @@ MAX_FOREIGN_CROP = 160
 # In crop pixels. Frontal faces give about 3, and left and right swapped about 23.
 MAX_MEDIAN_MISFIT = 20.0
 CROP = (CROP_SIZE, CROP_SIZE)
-NOT_A_CROP = f"not {CROP_SIZE}×{CROP_SIZE}"
+SIZE = f"{CROP_SIZE}×{CROP_SIZE}"
+NOT_A_CROP = f"not {SIZE}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def choose_treatment(listing: Listing, wishes: Wishes, folder: Path) -> Treatmen
         return as_they_are(UNALIGNED)
     named = wishes.alignment or listing.alignment
     if named and not listing.packed:
-        return as_they_are(named, read_all=not listing.checked or named != listing.alignment)
+        return as_they_are(named, read_all=not listing.ancestors or named != listing.alignment)
 
     sizes = _sample_sizes(rows, folder, DECODED_SAMPLE) if listing.packed else Counter()
     crops, seen = sizes[CROP], sizes.total()
@@ -76,9 +77,7 @@ def choose_treatment(listing: Listing, wishes: Wishes, folder: Path) -> Treatmen
         raise nothing_usable({NOT_A_CROP if any(sizes) else "unreadable": seen}, "a sample of the source")
     if named or 2 * crops > seen:
         remark = (
-            ""
-            if named
-            else f"Its {CROP_SIZE}×{CROP_SIZE} images are taken as ArcFace crops. If they are not, add --realign."
+            "" if named else f"Its {SIZE} images are taken as ArcFace crops. If they are not, add --realign."
         )
         return as_they_are(named or ALIGNMENT, read_all=crops < seen, remark=remark)
     if len(sizes) == 1 and max(size := next(iter(sizes)) or (0, 0)) <= MAX_FOREIGN_CROP:
@@ -96,7 +95,7 @@ def choose_treatment(listing: Listing, wishes: Wishes, folder: Path) -> Treatmen
     needs_detector = not pc.all(pc.or_(placed, rows["dropped"].is_valid())).as_py()
     remark = ""
     if needs_detector and not listing.packed and set(_sample_sizes(rows, folder, 4)) == {CROP}:
-        remark = f"Its images are {CROP_SIZE}×{CROP_SIZE}. If they are ArcFace crops, --aligned takes them as they are."
+        remark = f"Its images are {SIZE}. If they are ArcFace crops, --aligned takes them as they are."
     return Treatment(rows, ALIGNMENT, True, needs_detector, remark)
 
 
@@ -153,6 +152,8 @@ def _checked_landmarks(path: Path, keys: list[str]) -> np.ndarray:
 
 def nothing_usable(drops: dict[str, int], place: object) -> FacebenchError:
     remedy = "Check that it holds photos of faces."
+    if "no identity" in drops:
+        remedy = "Check its labels; --label-column chooses another column."
     if NOT_A_CROP in drops:
         remedy = "These are not aligned crops: leave out --aligned."
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())

@@ -15,7 +15,7 @@ def prepare(
     source: Annotated[
         list[Path],
         Argument(
-            help="Identity folders, a RecordIO pack, archives, shards, a list of images or a manifest. Several are merged."
+            help="Folders, a RecordIO pack, archives, shards, a list or a manifest. Several are merged."
         ),
     ],
     output: Annotated[
@@ -23,9 +23,7 @@ def prepare(
     ] = None,
     detector: Annotated[
         str | None,
-        Option(
-            help="An insightface pack, or SCRFD's or YuNet's ONNX file. Default: $FACEBENCH_DETECTOR, or buffalo_l."
-        ),
+        Option(help="An insightface pack, SCRFD or YuNet. Default: $FACEBENCH_DETECTOR, or buffalo_l."),
     ] = None,
     landmarks: Annotated[Path | None, Option(help="Align by this list: path x1 y1 ... x5 y5.")] = None,
     aligned: Annotated[
@@ -41,9 +39,7 @@ def prepare(
     ] = False,
     format: Annotated[
         str | None,
-        Option(
-            help="folders, unlabelled, recordio, webdataset, parquet, list, msceleb, bin or manifest. Default: recognised."
-        ),
+        Option(help="folders, unlabelled, recordio, webdataset, parquet, list, msceleb, bin or manifest."),
     ] = None,
     only: Annotated[Path | None, Option(help="Take only the identities in this list.")] = None,
     identity_depth: Annotated[
@@ -110,9 +106,7 @@ def export(
     output: Annotated[Path, Option("--output", "-o", help="A folder; for pairs, a file.")],
     format: Annotated[
         str | None,
-        Option(
-            help="folders, recordio, webdataset, parquet, pairs or bin. Default: by the suffix of -o, else folders."
-        ),
+        Option(help="folders, recordio, webdataset, parquet, pairs or bin. Default: by -o, else folders."),
     ] = None,
     role: Annotated[
         str | None, Option(help="Only the train, val or test rows. Default: each apart; for pairs, test.")

@@ -1,4 +1,4 @@
-"""An export's folder: made aside and renamed, known again by its record, and never cleared of others' files."""
+"""An export's folder: made aside and renamed, known by its record, and never cleared of others' files."""
 
 import os
 import shutil

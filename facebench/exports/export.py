@@ -56,7 +56,7 @@ def export(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Exported:
-    """Write a manifest's kept images, byte for byte, in another format. Options are as in docs/commands.md."""
+    """Write a manifest's kept images in another format. Options are as in docs/commands.md."""
     path = Path(output)
     format = format or FORMAT_BY_SUFFIX.get(path.suffix.lower(), "folders")
     check_choice("format", format, [*WRITERS, *PAIR_FORMATS])

@@ -43,7 +43,8 @@ def draw_pairs(
     if count > most or count % (2 * FOLDS):
         nearest = min(most, max(1, round(count / (2 * FOLDS))) * 2 * FOLDS)
         raise FacebenchError(
-            f"--pairs must be a multiple of 20, and these rows can supply {most:,}. The nearest possible: --pairs {nearest}."
+            f"--pairs must be a multiple of 20, and these rows can supply {most:,}. "
+            f"The nearest possible: --pairs {nearest}."
         )
     each = count // (2 * FOLDS)
     # random() alone gives the same numbers in every Python.

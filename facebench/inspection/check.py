@@ -89,7 +89,8 @@ def _failure(
     )
     remedy = "Restore them, or run `facebench prepare` again."
     if "cannot be read" in faults:
-        remedy = f"If they have moved, say where: facebench inspect {shlex.quote(str(manifest.path))} --moved-to PLACE."
+        command = f"facebench inspect {shlex.quote(str(manifest.path))}"
+        remedy = f"If they have moved, say where: {command} --moved-to PLACE."
     return FacebenchError(
         f"Of {checked:,} images checked, {found}. {remedy} --check none shows the figures anyway."
     )

@@ -139,5 +139,5 @@ class ImageReader:
 
     def unusable(self, index: int, problem: BadImageError) -> FacebenchError:
         return FacebenchError(
-            f"The image {self._rows['key'][index]} is {problem}. `facebench prepare --verify` drops such images."
+            f"The image {self._rows['key'][index]} is {problem}. `facebench prepare --verify` would drop it."
         )

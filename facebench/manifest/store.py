@@ -1,8 +1,6 @@
 """Reading and writing manifests, with their hash and lineage."""
 
-import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from facebench.errors import FacebenchError
+from facebench.manifest.hashing import hash_rows
 from facebench.manifest.schema import (
     ALIGNMENT,
     BLOCK_ROWS,
     FORMAT_VERSION,
-    HASHED_COLUMNS,
     REQUIRED_COLUMNS,
     ROLES,
     SCHEMA,
@@ -33,7 +31,6 @@ from facebench.version import __version__
 
 # pandas carries this one key through read_parquet and to_parquet, so a manifest survives editing there.
 METADATA_KEY = b"PANDAS_ATTRS"
-HASH_BLOCK_ROWS = 1 << 16  # part of the hash's definition
 ROW_GROUP_ROWS = 4 * BLOCK_ROWS
 
 
@@ -222,23 +219,3 @@ def rebase(table: pa.Table, old_folder: Path, new_folder: Path) -> pa.Table:
         pa.array(moved, pa.string()).take(leads.indices), pc.struct_field(parts, "rest"), ""
     )
     return with_columns(table, file=pa.DictionaryArray.from_arrays(files.indices, names))
-
-
-def hash_rows(table: pa.Table) -> str:
-    return hash_columns(table, HASHED_COLUMNS)
-
-
-def hash_columns(table: pa.Table, names: Sequence[str]) -> str:
-    """A hash of the values alone, whatever their layout in memory."""
-    sha = hashlib.sha256()
-    for start in range(0, len(table), HASH_BLOCK_ROWS):
-        for name in names:
-            column = table[name].slice(start, HASH_BLOCK_ROWS).combine_chunks()
-            if pa.types.is_integer(column.type):
-                sha.update(column.fill_null(-1).to_numpy().astype("<i8"))
-                continue
-            values = column.cast(pa.binary())
-            sha.update(pc.binary_length(values).fill_null(-1).to_numpy().astype("<i4"))
-            present = values.drop_null()
-            sha.update(pc.binary_join(pa.ListArray.from_arrays([0, len(present)], present), b"")[0].as_py())
-    return sha.hexdigest()

@@ -14,8 +14,9 @@ from facebench.embed.model import Model
 from facebench.embed.opening import ModelOptions, open_model
 from facebench.embed.ready import ReadyEmbeddings
 from facebench.errors import FacebenchError, check_choice
+from facebench.manifest.hashing import hash_rows
 from facebench.manifest.schema import ROLES
-from facebench.manifest.store import Manifest, hash_rows, read_manifest
+from facebench.manifest.store import Manifest, read_manifest
 from facebench.protocols import PROTOCOLS
 from facebench.protocols.base import Protocol, Request
 from facebench.protocols.search import unit_vectors

@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 REPORT_EVERY = 4096
-# zipfile raises RuntimeError for a compression that it lacks.
+# zipfile raises RuntimeError for a feature that it lacks.
 DAMAGE = (ValueError, OverflowError, EOFError, OSError, RuntimeError, BadZipFile, zlib.error, lzma.LZMAError)
 
 
@@ -98,6 +98,13 @@ def _copy_zip(path: Path, copier: Copier, advance: Advance) -> pa.Table:
         for number, (_, info) in enumerate(wanted, 1):
             if info.flag_bits & 1:
                 raise FacebenchError(f"{path} needs a password. Unpack it yourself.")
+            if info.compress_type not in (
+                ZIP_STORED,
+                ZIP_DEFLATED,
+            ):  # the others cannot be read in bounded steps
+                raise FacebenchError(
+                    f"{path} is compressed by a method other than deflate. Unpack it yourself."
+                )
             with archive.open(info) as member:
                 copier.add_pieces(pieces(member, info.file_size))
             if not number % REPORT_EVERY:

@@ -23,6 +23,23 @@ ROLE_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# What spreadsheets and pandas write for a missing value. Taken as a name, it would merge strangers.
+NO_ONE = (
+    "",
+    "-1",
+    "nan",
+    "NaN",
+    "NA",
+    "N/A",
+    "n/a",
+    "<NA>",
+    "#N/A",
+    "None",
+    "null",
+    "NULL",
+    "#REF!",
+    "#VALUE!",
+)
 RESERVED = {*SCHEMA.names, "box", "source", "record"}
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -51,7 +68,7 @@ def identities_of(labels: Column) -> Column:
     text = pc.replace_substring_regex(
         pc.utf8_trim_whitespace(labels.cast(pa.string())), r"^(-?\d+)[.,]0+$", r"\1"
     )
-    return pc.if_else(pc.is_in(text, pa.array(["", "-1", "nan"])), None, text)
+    return pc.if_else(pc.is_in(text, pa.array(NO_ONE)), None, text)
 
 
 def role_in_name(name: str) -> str | None:

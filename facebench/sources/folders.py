@@ -18,7 +18,7 @@ FLICKR_ACCOUNT = r"\d+@N\d+"
 # Layouts in which an image's own folder is the person, however deep it lies.
 NAMED_LAYOUTS = {
     "MegaFace MF2's identity folders": rf"(^|/){FLICKR_ACCOUNT}_identity_\d+/[^/]+$",
-    "MegaFace distractors, whose folders are Flickr accounts and not people": rf"(^|/){FLICKR_ACCOUNT}/[^/]+$",
+    "MegaFace distractors, whose folders are Flickr accounts, not people": rf"(^|/){FLICKR_ACCOUNT}/[^/]+$",
     "FaceScrub's identity folders": r"(?i)(^|/)(actors|actresses)/[^/]+/[^/]+$",
     "WebFace260M's identity folders": r"(^|/)\d_\d+_\d{7}/[^/]+$",
     "identity folders named as CASIA-WebFace's": r"^\d{7}/\d{3}\.[^/]+$",
@@ -66,16 +66,22 @@ def identify_by_folder(images: pa.Table, tree: Tree, depth: int | None) -> Listi
             listing.drop(own_folder.is_null(), "no identity folder")
             return listing
         depth = 1
+        tops = {name.lower() for name in pc.unique(_part(keys, r"^(?P<part>[^/]+)/")).drop_null().to_pylist()}
         if _mostly(keys, "/.*/"):
             top = _part(keys, r"^(?P<part>[^/]+)/.*/")
-            if not {name.lower() for name in pc.unique(top).drop_null().to_pylist()} <= ROLE_WORDS.keys():
+            if not tops <= ROLE_WORDS.keys():
                 raise _ambiguous_nesting(tree, keys.filter(top.is_valid())[0].as_py())
             depth, columns, found = 2, roles_of(top), "identity folders under train, val and test"
+        elif len(tops) > 1 and tops <= ROLE_WORDS.keys():
+            raise FacebenchError(
+                f"The folders of {tree.path} are {', '.join(sorted(tops))}, which are not people. "
+                "Give the list of paths and labels that says who is in each image."
+            )
     identities = _part(keys, rf"^(?:[^/]+/){{{depth - 1}}}(?P<part>[^/]+)/")
     if identities.null_count == len(keys):
         raise FacebenchError(
             f"{tree.path} has images but no identity folders. Expected {'.../' * (depth - 1)}"
-            "PERSON/IMAGE.jpg: give the folder above it, or a list of paths and labels, or --format unlabelled."
+            "PERSON/IMAGE.jpg: give the folder above it, a list of paths and labels, or --format unlabelled."
         )
     listing = Listing(with_columns(images, key=unique_keys(keys), identity=identities, **columns), found)
     listing.drop(identities.is_null(), "no identity folder")
@@ -109,6 +115,7 @@ def _ambiguous_nesting(tree: Tree, key: str) -> FacebenchError:
     names = tree.files["name"]
     above = names.filter(pc.ends_with(names, key))[0].as_py().count("/") - key.count("/")
     return FacebenchError(
-        f"In {tree.path}, images such as {key} lie two or more folders deep. Add --identity-depth {above + 1} "
-        f"if '{outer}' is the person, or --identity-depth {above + 2} if '{inner}' is."
+        f"In {tree.path}, images such as {key} lie two or more folders deep. "
+        f"Add --identity-depth {above + 1} if '{outer}' is the person, "
+        f"or --identity-depth {above + 2} if '{inner}' is."
     )

@@ -19,7 +19,8 @@ from facebench.sources.tree import Tree
 # Where `export` notes the alignment. The other columns are then a manifest's own.
 EXPORT_KEY = b"facebench-alignment"
 
-IMAGES_AT_ONCE = 256
+IMAGES_AT_ONCE = 128
+ROW_BYTES = 100  # what even an empty row costs us
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -85,7 +86,7 @@ def _read_shard(
 
     def copy(copier: Copier) -> pa.Table:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        copier.check_expansion(sum(group.total_byte_size for group in groups))
+        copier.check_expansion(sum(group.total_byte_size + ROW_BYTES * group.num_rows for group in groups))
         names = []
         for batch in file.iter_batches(IMAGES_AT_ONCE, columns=[image]):
             for value in batch[0].to_pylist():

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import unicodedata
 from itertools import chain
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def list_images(tree: Tree, reading: Reading) -> Listing:
     layout = find_layout(path, first, reading.label_column)
     table = pa.concat_tables(_columns(path, b, layout) for b in chain([first[layout.first_row :]], blocks))
     root, names = _find_root(path, table["_path"], reading.root)
-    rows = with_columns(_locate(root, names, reading.folder), name=names)
+    rows = _locate(root, names, reading.folder)
+    names = rows["name"]
     if layout.label is None:
         listing = identify_by_folder(rows, Tree(path, rows, reading.folder), reading.identity_depth)
         listing.rows = listing.rows.drop_columns("name")
@@ -157,19 +159,31 @@ def _find_root(path: Path, names: pa.ChunkedArray, given: Path | None) -> tuple[
 def _locate(root: Path, names: pa.ChunkedArray, folder: Path) -> pa.Table:
     """MODIFIED is -1 for a file that is not there."""
     stamps = np.empty((len(names), 2), np.int64)
+    spelt: dict[int, str] = {}
     with progress("Finding images", len(names)) as advance:
         for row, name in enumerate(each(names)):
             place = os.path.join(root, name)  # noqa: PTH118 (hot loop)
             stamp = size_and_time(place)
+            if not stamp[0] and not name.isascii():  # macOS stores é as two characters, and others as one
+                forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+                spelt[row] = next((form for form in forms if size_and_time(str(root / form))[0]), name)
+                stamp = size_and_time(str(root / spelt[row]))
             stamps[row] = stamp if stamp[0] or os.path.lexists(place) else (0, -1)
             if row % 4096 == 4095:
                 advance(4096)
+    if spelt:
+        changed = pa.array(np.isin(np.arange(len(names)), list(spelt)))
+        names = pa.chunked_array(
+            [pc.replace_with_mask(names.combine_chunks(), changed, pa.array(spelt.values()))]
+        )
     leads = pc.if_else(
         pc.starts_with(names, "/"), relative_path(Path("/"), folder), relative_path(root, folder)
     )
     files = pc.binary_join_element_wise(leads, pc.utf8_ltrim(names, "/"), "/")
     offsets = np.zeros(len(names), np.int64)
-    return pa.table({"file": files, "offset": offsets, "length": stamps[:, 0], MODIFIED: stamps[:, 1]})
+    return pa.table(
+        {"name": names, "file": files, "offset": offsets, "length": stamps[:, 0], MODIFIED: stamps[:, 1]}
+    )
 
 
 def _drop_repeats(listing: Listing, names: pa.ChunkedArray) -> None:

@@ -30,7 +30,7 @@ def _is_image(cell: str) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"-?\d+([.,]\d*)?(e[-+]?\d+)?", cell) is not None
+    return re.fullmatch(r"-?\d+([.,]\d*)?(e[-+]?\d+)?", cell.lower()) is not None
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -47,9 +47,13 @@ def find_layout(path: Path, block: Block, label_column: str | None) -> Layout:
     rows = lines[start:]
     places = Counter(at for cells in rows for at, cell in enumerate(cells) if _is_image(cell))
     paths = sorted(at for at, count in places.items() if 2 * count >= len(rows)) or [min(places)]
-    header = lines[start - 1] if start else []
     width = Counter(map(len, rows)).most_common(1)[0][0]
     known = PATH_NAMES.union(*LABEL_NAMES, [plain(label_column or "")]) - {""}
+    above = lines[:start][::-1]  # a row of units may stand under the header
+    header = next(
+        (cells for cells in above if len(cells) >= width and known & set(map(plain, cells))),
+        above[0] if above else [],
+    )
     if len(header) >= max(width, 2) and (
         known & set(map(plain, header)) or (len(header) == width > 2 and block.separator != " ")
     ):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,7 @@ class Listing:
     packed: bool = False  # a training format, whose images are usually crops already
     alignment: str | None = None  # if the source says
     unlabelled: bool = False  # rows without an identity are meant to be so
-    checked: bool = False  # its images have been through `prepare` before
+    ancestors: list[dict[str, Any]] = field(default_factory=list)  # if the source is itself a manifest
 
     def __post_init__(self) -> None:
         self.rows = conform(self.rows)

@@ -106,9 +106,13 @@ def _cells(lines: pa.Array, separator: str, path: Path, numbers: np.ndarray) -> 
         for number, line in zip(numbers, lines.to_pylist(), strict=True):
             line = line.replace("\t", " ").strip() if separator == " " else line
             try:
-                rows.append(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+                rows.append(next(csv.reader([line + "\n"], delimiter=separator, skipinitialspace=True)))
             except csv.Error as error:
                 raise FacebenchError(f"{path}, line {number}, is not a row of a list: {error}.") from None
+            if rows[-1][-1].endswith("\n"):
+                raise FacebenchError(
+                    f"{path}, line {number}, opens a quote that it does not close. A cell cannot span lines."
+                )
         cells = pa.array(rows, pa.list_(pa.string()))
     return pa.ListArray.from_arrays(cells.offsets, pc.utf8_trim_whitespace(cells.values))
 

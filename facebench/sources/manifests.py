@@ -22,7 +22,7 @@ def list_manifest(tree: Tree, reading: Reading) -> Listing:
         "a manifest",
         alignment=None if manifest.alignment == UNALIGNED else manifest.alignment,
         unlabelled=manifest.kept()["identity"].null_count > 0,
-        checked=True,
+        ancestors=manifest.inheritance()["ancestors"],
     )
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facebench.manifest.schema import SCHEMA, repeated, with_columns
-from facebench.sources.survey import Source
+from facebench.sources.source import Source
 
 
 def distinct_names(sources: Sequence[Source]) -> list[str]:

@@ -56,8 +56,8 @@ def _copy(path: Path, advance: Advance, copier: Copier) -> pa.Table:
                     continue
                 raise FacebenchError(
                     f"{path}, line {number:,}, is not an MS-Celeb-1M row: 6 or 7 columns between tabs, the "
-                    f"last an image in base64, in under 64 MiB. The {len(keys):,} rows before it are readable. "
-                    "Fetch the file again, or remove the line."
+                    f"last an image in base64, in under 64 MiB. The {len(keys):,} rows before it are "
+                    "readable. Fetch the file again, or remove the line."
                 ) from None
             identities.append(identity)
             copier.add(image)

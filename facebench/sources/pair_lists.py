@@ -1,5 +1,6 @@
-"""Pair lists. LFW's have `name n1 n2` for one person and `name1 n1 name2 n2` for two; others, `key key 1|0`."""
+"""Pair lists: LFW's `name n1 n2` for one person and `name1 n1 name2 n2` for two; or `key key 1|0`."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def read_pair_list(path: Path) -> PairList:
         if odd := next((line for line in lines if not _names_keys(line.fields)), None):
             raise bad_line(path, odd, expected)
         images = [(first.removeprefix("./"), second.removeprefix("./")) for _, (first, second, _) in lines]
-        same = np.array([line.fields[2] == "1" for line in lines])
+        same = np.array([line.fields[2][0] == "1" for line in lines])
     else:
         images = [_images(path, line, expected) for line in lines]
         same = np.array([len(line.fields) == 3 for line in lines])
@@ -55,7 +56,7 @@ def _is_number(field: str) -> bool:
 
 
 def _names_keys(fields: list[str]) -> bool:
-    return len(fields) == 3 and fields[2] in ("0", "1") and not _is_number(fields[1])
+    return len(fields) == 3 and fields[2] in ("0", "1", "0.0", "1.0") and not _is_number(fields[1])
 
 
 def _is_header(fields: list[str]) -> bool:
@@ -64,7 +65,7 @@ def _is_header(fields: list[str]) -> bool:
 
 def _resembles_pair(fields: list[str]) -> bool:
     """Looser than a pair, so that with no header to check the count, no damaged line passes as a title."""
-    return any(map(_is_number, fields[1:]))
+    return any(map(_is_number, fields[1:])) or sum(bool(re.search(r"\w[/.]\w", f)) for f in fields[:2]) == 2
 
 
 def _images(path: Path, line: Line, expected: str) -> tuple[str, str]:

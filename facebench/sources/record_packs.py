@@ -30,8 +30,8 @@ def list_recordio(tree: Tree, reading: Reading) -> Listing:
     roles = [role_in_name(pack["name"].rpartition("/")[2]) for pack in packs]
     if not packs or not tree.is_export or None in roles:
         raise FacebenchError(
-            f"{tree.path} holds {len(packs)} .rec files{':' * bool(packs)} {', '.join(p['name'] for p in packs[:6])}"
-            ". Give the one that you mean, or several to merge them."
+            f"{tree.path} holds {len(packs)} .rec files ({', '.join(p['name'] for p in packs[:6])}). "
+            "Give the one that you mean, or several to merge them."
         )
     listings = [_list_pack(tree, pack, reading) for pack in packs]
     tables = [
@@ -60,7 +60,7 @@ def _list_pack(tree: Tree, entry: dict[str, Any], reading: Reading) -> Listing:
     if records.end < pack.size:
         raise FacebenchError(
             f"{index_name} ends at offset {records.end} of the {pack.size:,} bytes of {pack.name}, after "
-            f"{len(offsets):,} readable records. It was cut short, or is another file's index (none is needed)."
+            f"{len(offsets):,} readable records. It was cut short, or is another file's (none is needed)."
         )
     keys = records.ids if keys is None else keys
     notes = _cross_check(pack, records, keys, offsets)
@@ -114,8 +114,8 @@ def _read_index(tree: Tree, entry: dict[str, Any]) -> tuple[np.ndarray, np.ndarr
             raise ValueError("it is empty")
     except (pa.ArrowException, ValueError) as error:
         raise FacebenchError(
-            f"{tree.describe(entry['name'])} is not an index of KEY<tab>OFFSET lines ({ascii(str(error))[1:-1][:160]}). "
-            "Restore it, or move it away: none is needed."
+            f"{tree.describe(entry['name'])} is not an index of KEY<tab>OFFSET lines "
+            f"({ascii(str(error))[1:-1][:160]}). Restore it, or move it away: none is needed."
         ) from None
     keys, offsets = table["key"].to_numpy(), table["offset"].to_numpy()
     del table
@@ -146,8 +146,8 @@ def _class_numbers(labels: np.ndarray, keys: np.ndarray, images: np.ndarray, nam
     if wrong.any():
         first = int(np.argmax(wrong))
         raise FacebenchError(
-            f"{name}: key {keys[images[first]]} has the label {labels[first]:g}, and a person's label must be "
-            f"a whole number below {MAX_EXACT_LABEL:,}. Give a pack that is labelled by identity."
+            f"{name}: key {keys[images[first]]} has the label {labels[first]:g}, and a person's label must "
+            f"be a whole number below {MAX_EXACT_LABEL:,}. Give a pack that is labelled by identity."
         )
     return np.asarray(np.maximum(labels, -1).astype(np.int32))
 

@@ -1,5 +1,6 @@
-"""Reading each of a source's container files, side by side where that pays."""
+"""Files that together are one set: knowing them by their names, and reading them side by side."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from facebench.runtime.progress import progress
 from facebench.runtime.workers import fan_out
+from facebench.sources.columns import ROLE_WORDS
 from facebench.sources.listing import Reading
 from facebench.sources.tree import Tree
 
@@ -38,3 +40,16 @@ def read_each(tree: Tree, reading: Reading, read: Callable[[Reading, Advance, Pa
 
 def _unreported(count: int) -> None:
     pass
+
+
+def family(name: str) -> str:
+    """What the names of one set's shards have in common."""
+    return re.sub(rf"(?i)(?<![a-z])({'|'.join(ROLE_WORDS)})(?![a-z])|\d+", "", name)
+
+
+def are_shards(names: list[str]) -> bool:
+    """Shards are many, or count from zero, or differ only in role. set1.zip and set2.zip are two sets."""
+    places = zip(*(re.findall(r"\d+", name) for name in names), strict=False)
+    counters = [number for numbers in places if len(set(numbers)) > 1 for number in numbers]
+    counted = len(names) > 4 or not counters or any(number.startswith("0") for number in counters)
+    return len(set(map(family, names))) == 1 and counted

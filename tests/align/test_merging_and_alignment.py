@@ -69,7 +69,7 @@ def test_a_model_is_scored_only_on_crops_of_its_own_template(drawn, trained):
     photos = facebench.prepare(drawn.faces, "photos.parquet", alignment="none")
     toy_recogniser("net.onnx")
     for model in (trained, "net.onnx"):
-        with pytest.raises(FacebenchError, match="holds sphereface-112 crops, and .* takes arcface-112"):
+        with pytest.raises(FacebenchError, match=r"holds sphereface-112 crops, and .* takes arcface-112"):
             facebench.report(model, on=other)
         with pytest.raises(FacebenchError, match="not aligned crops"):
             facebench.report(model, on=photos)
@@ -85,6 +85,7 @@ def test_photos_can_be_split_first_and_only_the_chosen_aligned(drawn):
     photos = facebench.prepare(drawn.faces, "photos.parquet", alignment="none")
     split = facebench.split(photos, uniform_frac="1/4", per_identity=5)
     aligned = facebench.prepare(split, "aligned.parquet", landmarks=drawn.landmarks)
+    assert [step["command"] for step in facebench.inspect(aligned).lineage] == ["prepare", "split", "prepare"]
     assert aligned.content_hash == pd.read_parquet(drawn.split).attrs["facebench"]["content_hash"]
 
 

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 import facebench
 from facebench import FacebenchError
+from facebench.manifest.hashing import hash_rows
 from facebench.manifest.identities import Imbalance
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import conform
-from facebench.manifest.store import hash_rows, read_manifest
+from facebench.manifest.store import read_manifest
 from tests.builders import counts_manifest, save_noise
 
 texts = st.lists(st.none() | st.text("ab", max_size=2), min_size=1, max_size=4)
@@ -84,3 +85,14 @@ def test_a_project_folder_can_be_moved():
 def test_gini_is_the_mean_absolute_difference(counts):
     differences = sum(abs(a - b) for a in counts for b in counts)
     assert Imbalance.of(np.array(counts)).gini == pytest.approx(differences / (2 * len(counts) * sum(counts)))
+
+
+def test_format_1_opens_whole_and_splits_as_it_did():
+    """The files were written by 0.1.0, from flat grey images."""
+    shutil.copytree(Path(__file__).parent / "format_1", "old")
+    stored = pd.read_parquet("old/half.parquet")
+    old = facebench.inspect("old/half.parquet", check="none")
+    assert (old.format_version, old.edited, old.kept) == (1, False, len(stored))
+    options = {"uniform_frac": "1/2", "per_identity": 3, "seed": 1}
+    assert facebench.split("old/all.parquet", "old/half.parquet", **options).up_to_date
+    assert pd.read_parquet(facebench.split("old/all.parquet", "old/new.parquet", **options)).equals(stored)

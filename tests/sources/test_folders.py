@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from facebench import FacebenchError
-from tests.datasets import listed_rows
+from tests.datasets import listed_rows, plain_records, samples, write_files, write_rec, write_tar
 
 
 def listed(*files, depth=None):
@@ -48,3 +48,23 @@ def test_links_are_followed_but_not_in_circles():
 def test_other_folders_are_refused(name, message):
     with pytest.raises(FacebenchError, match=message):
         listed(name)
+
+
+def test_role_folders_give_roles_and_are_never_people():
+    listed("test/ann/1.jpg", "train/bob/1.jpg")
+    assert [(row["identity"], row["role"]) for row in listed_rows("src")] == [
+        ("ann", "test"),
+        ("bob", "train"),
+    ]
+    with pytest.raises(FacebenchError, match="not people"):
+        listed_rows(write_files("flat", {"train/1.jpg": b"x", "val/1.jpg": b"x"}))
+
+
+@pytest.mark.parametrize(
+    "write_set", [lambda: write_rec("src", plain_records()), lambda: write_tar("src/0.tar", samples())]
+)
+def test_a_few_figures_beside_a_pack_are_not_the_dataset_but_whole_folders_are(write_set):
+    write_set()
+    assert len(listed("assets/a.png", "samples/b.png")) == 6
+    write_files("src")
+    assert len(listed()) == 8

@@ -78,6 +78,11 @@ def test_extra_columns_are_kept_and_a_split_column_gives_roles():
     assert frame.role.tolist() == ["train"] * 5 + ["test"] and frame.id.tolist() == list("012345")
 
 
+def test_accents_find_their_files_however_composed_and_missing_values_are_no_one():
+    write("set/Zoë/1.png", b"x")
+    assert found("0/0.png,N/A\nZoe\u0308/1.png,Nan\n") == [("0/0.png", None), ("Zoë/1.png", "Nan")]
+
+
 def test_spaces_in_paths():
     write_files("set", {"Ann Lee/a b.png": b"x", "50 Cent/1.png": b"x"})
     assert found("Ann Lee/a b.png 7\n50 Cent/1.png 9\n0/0.png 8\n") == [
@@ -99,6 +104,7 @@ def test_spaces_in_paths():
         ("x/0.png,1\n", "Give --root"),
         ("1\t0/0.png\t0\t1\t2\t3\tx\n1\t0/1.png\t0\n", "no header"),
         ("test/3.png,1\n", "Give --root"),
+        ('path,label,note\n0/0.png,1,"two\nlines"\n', "line 2, opens a quote"),
         ("", "is empty"),
     ],
 )

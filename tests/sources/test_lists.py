@@ -84,6 +84,7 @@ def test_a_list_sorted_by_kind_gets_balanced_folds():
         (PAIR_ROWS[:-1], "header promises"),
         ([["a", "1"], *PAIR_ROWS[1:]], "line 1: expected"),
         ([*PAIR_ROWS[1:], ["a", "x", "2"]], "line 5: expected"),
+        ([["a/1", "a/2", "n/a"], ["a/1", "b/2", "0"], ["b/1", "b/2", "1"]], "line 1: expected"),
         ([PAIR_ROWS[1]], "only one kind"),
     ],
 )

@@ -114,7 +114,7 @@ def test_another_files_index_and_a_cut_index_are_refused():
     ):
         facebench.prepare("pack")
     write("pack/train.idx", "".join(lines[:3]))
-    with pytest.raises(FacebenchError, match="after 3 readable records. It was cut short"):
+    with pytest.raises(FacebenchError, match=r"after 3 readable records\. It was cut short"):
         facebench.prepare("pack")
 
 
@@ -168,9 +168,7 @@ def test_crops_on_another_template_are_indexed_but_refused_until_aligned():
     write_rec("pack", plain_records(images=[picture(n, (96, 112)) for n in range(6)]))
     result = facebench.prepare("pack", "m.parquet")
     assert (result.alignment, result.kept) == ("none", 6)
-    with pytest.raises(
-        FacebenchError, match="not aligned crops. Align them: facebench prepare m.parquet --realign"
-    ):
+    with pytest.raises(FacebenchError, match=r"not aligned crops.*prepare m\.parquet --realign"):
         facebench.train(result)
     with pytest.raises(FacebenchError, match="leave out --aligned"):
         facebench.prepare("pack", "a.parquet", aligned=True)
