@@ -46,7 +46,7 @@ def main() -> None:
         show("inspect", time_command("inspect", manifest))
         for fraction in ("1/4", "1/2", "1"):
             result = (timing := time_command("split", manifest, "--uniform-frac", fraction)).json()
-            facts = f"N {result['identities']:,}, k {result['per_identity']}, Gini {result['imbalance']['gini']:.3f}"
+            facts = f"N {result['identities']:,}, Gini {result['imbalance']['gini']:.3f}"
             show(f"split at {fraction}", timing, facts)
         options = ["--uniform-frac", "1/4", "--identities", IDENTITIES, "--test-identities", 0]
         timing = time_command("split", manifest, *options, "-o", f"{scratch}/all.parquet")

@@ -20,6 +20,7 @@ from facebench.sources.lists import check_list
 from facebench.sources.merging import merge
 from facebench.sources.people import read_people
 from facebench.sources.published import recognise
+from facebench.sources.roles import role_of_path
 from facebench.sources.source import Source
 
 
@@ -67,7 +68,10 @@ class Job:
             self._remove(set(self.reading.packs.glob("*.pack")) - before)
             raise
         described = [description for _, description in plans.values()]
-        table = conform(merge({name: self._treat(name, plans.pop(name)[0]) for name in self.sources}))
+        roles = [
+            None if self.reading.ignore_roles else role_of_path(s.tree.path) for s in self.sources.values()
+        ]
+        table = conform(merge({name: self._treat(name, plans.pop(name)[0]) for name in self.sources}, roles))
         parent = self._ancestors[-1]["content_hash"] if self._ancestors and len(described) == 1 else None
         lineage = {"parent_hash": parent, "ancestors": self._ancestors, "sources": described}
         return table, lineage | {"alignment": next(iter(alignments))}

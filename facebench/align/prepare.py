@@ -57,6 +57,7 @@ def prepare(
     identity_depth: int | None = None,
     label_column: str | None = None,
     root: PathLike | None = None,
+    ignore_roles: bool = False,
     workers: int | None = None,
     overwrite: bool = False,
 ) -> Prepared:
@@ -100,6 +101,7 @@ def prepare(
         "aligned": aligned,
         "alignment": alignment,
         "realign": realign or None,
+        "ignore_roles": ignore_roles or None,
     }
     previous = previous_output(path, options, overwrite=overwrite)
     packs = path.with_name(path.name.removesuffix(".parquet") + ".crops").absolute()
@@ -111,6 +113,7 @@ def prepare(
         label_column,
         Path(root) if root else None,
         workers,
+        ignore_roles,
     )
     job = Job(dict(zip(names, sources, strict=True)), reading, wishes, Path(only) if only else None, detector)
     inputs = job.stamp()

@@ -49,6 +49,9 @@ def prepare(
         str | None, Option(help="The column of a list or shard that names the person.")
     ] = None,
     root: Annotated[Path | None, Option(help="The folder that a list's paths start from.")] = None,
+    ignore_roles: Annotated[
+        bool, Option("--ignore-roles", help="Pool the source's own train, val and test images.")
+    ] = False,
     workers: Annotated[int | None, Option(help="Processes. Default: one a core.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,

@@ -22,6 +22,7 @@ from facebench.manifest.schema import ROLES, with_columns
 from facebench.manifest.store import Manifest, read_manifest
 from facebench.runtime.files import PathLike, atomic
 from facebench.runtime.progress import note, progress
+from facebench.sources.tree import ARCHIVE_SUFFIXES, LIST_SUFFIXES
 
 WRITERS: dict[str, Writer] = {
     "folders": write_folders,
@@ -64,13 +65,17 @@ def export(
         check_choice("role", role, ROLES)
     check_range("--pairs", pairs, 1, MAX_PAIRS)
     check_range("--seed", seed, 0)
-    if format in WRITERS and (pairs is not None or path.suffix.lower() in (".rec", ".tar")):
+    if format in WRITERS and (
+        pairs is not None or path.name.lower().endswith((".rec", *ARCHIVE_SUFFIXES, *LIST_SUFFIXES))
+    ):
         problem = (
             "--pairs is for --format pairs or bin"
             if pairs
             else f"-o names a folder, not a file like {path.name}"
         )
-        raise FacebenchError(f"{problem}. The folder formats are {', '.join(WRITERS)}.")
+        raise FacebenchError(
+            f"{problem}. --format {format} writes a folder; only pairs and bin write a file."
+        )
     manifest = read_manifest(source)
     if format in ("recordio", "bin"):
         manifest.require_crops()
@@ -91,7 +96,7 @@ def export(
             write_record(
                 draft, rows, written, {"command": "export", "options": options} | manifest.inheritance()
             )
-    by_role = {part.role or role or "all": labels[part.numbers] for part in parts}
+    by_role = {part.role or "all": labels[part.numbers] for part in parts}
     images = {name: len(members) for name, members in by_role.items()}
     identities = {
         name: int(np.count_nonzero(np.bincount(members + 1)[1:])) for name, members in by_role.items()

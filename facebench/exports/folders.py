@@ -55,7 +55,7 @@ def write_folders(dataset: Dataset, folder: Path) -> list[Written]:
             *above, name = key.split("/")
             # An image without an identity keeps its folders, as lists of distractors name them.
             place = people[label] if label >= 0 else "/".join(map(safe_name, above[-MAX_KEY_DEPTH:]))
-            place = "/".join(filter(None, (part.role, place))) or "."
+            place = "/".join(filter(None, (part.role if len(dataset.parts) > 1 else None, place))) or "."
             if place != current:
                 (folder / place).mkdir(parents=True, exist_ok=True)
                 current = place

@@ -14,7 +14,7 @@ from facebench.manifest.schema import ROLES, SCHEMA
 
 @dataclass(frozen=True)
 class Part:
-    role: str | None  # None if it is the only part
+    role: str | None  # None if the rows have none
     numbers: np.ndarray  # its rows
 
 
@@ -64,7 +64,7 @@ def divide(rows: pa.Table) -> list[Part]:
     """Every row must have a role, or none."""
     parts = [Part(role, np.flatnonzero(pc.equal(rows["role"], role).fill_null(False))) for role in ROLES]
     parts = [part for part in parts if len(part.numbers)]
-    return parts if len(parts) > 1 else [Part(None, np.arange(len(rows)))]
+    return parts or [Part(None, np.arange(len(rows)))]
 
 
 def number_classes(rows: pa.Table, first: Part) -> tuple[pa.Array, np.ndarray]:

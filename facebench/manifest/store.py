@@ -126,9 +126,12 @@ def read_manifest(location: PathLike) -> Manifest:
                 )
             if missing := [name for name in REQUIRED_COLUMNS if name not in file.schema_arrow.names]:
                 raise FacebenchError(f"{path} has lost the column {missing[0]}. {remedy}")
-        manifest = Manifest(path, conform(_read_filled_columns(path)), metadata)
+        manifest = Manifest(path, _read_rows(path), metadata)
     except KeyError:
-        raise FacebenchError(f"{path} is Parquet, but has no facebench metadata. {remedy}") from None
+        raise FacebenchError(
+            f"{path} is Parquet, but has no facebench metadata. {remedy} "
+            "If it was one, an edit such as pandas' merge has dropped its attrs: copy them over."
+        ) from None
     except (pa.ArrowException, OSError, ValueError, TypeError) as error:
         raise FacebenchError(f"{path} is not a readable manifest ({error}). {remedy}") from None
     if manifest.edited:
@@ -136,18 +139,13 @@ def read_manifest(location: PathLike) -> Manifest:
     return manifest
 
 
-def _read_filled_columns(path: Path) -> pa.Table:
-    """Ours that are empty are not read: at millions of rows, their nulls would take most of the memory."""
+def _read_rows(path: Path) -> pa.Table:
+    """A row group at a time: at millions of rows, the empty columns would take most of the memory."""
     with pq.ParquetFile(path, page_checksum_verification=True, read_dictionary=["file"]) as file:
-        groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
-        filled = {
-            column.path_in_schema.partition(".")[0]
-            for group in groups
-            for column in map(group.column, range(group.num_columns))
-            if not column.is_stats_set or column.statistics.null_count != column.num_values
-        }
-        names = [n for n in file.schema_arrow.names if n in filled or n == "key" or n not in SCHEMA.names]
-        return pa.concat_tables(file.read_row_group(n, names) for n in range(len(groups)))
+        groups = [conform(file.read_row_group(n)) for n in range(file.num_row_groups)]
+        table = pa.concat_tables(groups) if groups else conform(file.read())
+    table.select([name for name in SCHEMA.names if table[name].null_count < len(table)]).validate(full=True)
+    return table
 
 
 def _check_edits(manifest: Manifest) -> None:

@@ -37,8 +37,7 @@ def print_exported(console: Console, result: "Exported") -> None:
         console.print(f"{result.pairs:,} pairs in ten folds, half of them matched, from:")
     for role, images in result.images.items():
         console.print(f"{role:<6} {images:,} images of {result.identities[role]:,} identities")
-    if result.format == "recordio":
-        first = next(iter(result.images))
+    if result.format == "recordio" and (first := next(iter(result.images))) in ("train", "all"):
         console.print(
             f"For arcface_torch: num_classes = {result.identities[first]}, num_image = {result.images[first]}"
         )

@@ -21,8 +21,9 @@ from facebench.manifest.schema import DIGEST, one_file, repeated, with_columns
 from facebench.runtime.files import pieces, relative_path
 from facebench.sources import tar
 from facebench.sources.listing import MODIFIED, Copier, Reading, repeats
+from facebench.sources.lists import MAX_LIST_BYTES
 from facebench.sources.shards import Advance, read_each
-from facebench.sources.tree import MEMBER_SUFFIXES, Tree, is_clutter
+from facebench.sources.tree import FILE_SUFFIXES, LIST_SUFFIXES, SHARD_SUFFIXES, Tree, is_clutter
 
 ARCHIVE = "_archive"  # the column that says which archive a member is from
 ZIP_MAGIC = b"PK"
@@ -74,7 +75,8 @@ def _members(reading: Reading, advance: Advance, path: Path) -> pa.Table:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault
             raise
         raise FacebenchError(
-            f"{path} is not a readable zip or tar: {error}. Fetch it again; if it came in parts, join them."
+            f"{path} is not a readable zip or tar: {error}. "
+            "If it came in parts, join them; if it is one compressed file, unpack it; else fetch it again."
         ) from None
     table = _follow_links(table.select(["name", "target", "file", "offset", "length", "digest"]))
     # As when it is unpacked, the last member with a name replaces the others.
@@ -82,7 +84,7 @@ def _members(reading: Reading, advance: Advance, path: Path) -> pa.Table:
 
 
 def _wanted_name(stored: str) -> str | None:
-    if not stored.lower().endswith(MEMBER_SUFFIXES):
+    if not stored.lower().endswith(FILE_SUFFIXES):
         return None
     if "/" not in stored and "\\" not in stored:  # as in a shard, where this runs millions of times
         return None if is_clutter(stored) else stored
@@ -90,23 +92,26 @@ def _wanted_name(stored: str) -> str | None:
     return None if any(map(is_clutter, parts)) else "/".join(parts)
 
 
+def _worth_copying(name: str, size: int) -> int:
+    """Archives within archives, and the like, are listed only so that they can be named."""
+    unread = SHARD_SUFFIXES if size <= MAX_LIST_BYTES else (*SHARD_SUFFIXES, *LIST_SUFFIXES)
+    return 0 if name.lower().endswith(unread) else size
+
+
 def _copy_zip(path: Path, copier: Copier, advance: Advance) -> pa.Table:
     # Unflagged names are UTF-8 in practice: macOS and Linux write them so.
     with ZipFile(path, metadata_encoding="utf-8") as archive:
         wanted = [(name, info) for info in archive.infolist() if (name := _wanted_name(info.filename))]
         copier.check_expansion(sum(info.file_size for _, info in wanted))
-        for number, (_, info) in enumerate(wanted, 1):
+        for number, (name, info) in enumerate(wanted, 1):
             if info.flag_bits & 1:
                 raise FacebenchError(f"{path} needs a password. Unpack it yourself.")
-            if info.compress_type not in (
-                ZIP_STORED,
-                ZIP_DEFLATED,
-            ):  # the others cannot be read in bounded steps
+            if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # others expand without bound
                 raise FacebenchError(
                     f"{path} is compressed by a method other than deflate. Unpack it yourself."
                 )
             with archive.open(info) as member:
-                copier.add_pieces(pieces(member, info.file_size))
+                copier.add_pieces(pieces(member, _worth_copying(name, info.file_size)))
             if not number % REPORT_EVERY:
                 advance(REPORT_EVERY)
     names = pa.array([name for name, _ in wanted], pa.string())
@@ -131,7 +136,7 @@ def _read_tar(stream: IO[bytes], copier: Copier | None, advance: Advance) -> pa.
         offsets.append(member.offset)
         lengths.append(member.size)
         if copier:
-            copier.add_pieces(pieces(stream, member.size))
+            copier.add_pieces(pieces(stream, _worth_copying(name, member.size)))
         if not len(names) % REPORT_EVERY:
             advance(REPORT_EVERY)
     while copier and (rest := stream.read(1 << 20)):  # the checksum comes last

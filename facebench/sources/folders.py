@@ -1,6 +1,7 @@
 """Identity folders: one folder a person, holding that person's images."""
 
 import posixpath
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,9 @@ from facebench.errors import FacebenchError
 from facebench.manifest.schema import with_columns
 from facebench.runtime.ordering import evenly
 from facebench.sources.boxes import add_boxes
-from facebench.sources.columns import ROLE_WORDS, roles_of
 from facebench.sources.listing import Listing, Reading, unique_keys
-from facebench.sources.tree import IMAGE_SUFFIXES, Tree
+from facebench.sources.roles import ROLE_WORDS, role_in_name, roles_of
+from facebench.sources.tree import IMAGE_SUFFIXES, SHARD_SUFFIXES, Tree
 
 FLICKR_ACCOUNT = r"\d+@N\d+"
 # Layouts in which an image's own folder is the person, however deep it lies.
@@ -44,6 +45,8 @@ def list_unlabelled(tree: Tree, reading: Reading) -> Listing:
 
 def _images(tree: Tree) -> pa.Table:
     if not len(images := tree.having(*IMAGE_SUFFIXES)):
+        if len(inside := tree.having(*SHARD_SUFFIXES, ".tsv")):
+            raise FacebenchError(f"{tree.path} holds {inside['name'][0]} and no images. Unpack it first.")
         raise FacebenchError(
             f"{tree.path} holds no images and no dataset that facebench reads. Expected PERSON/IMAGE.jpg, "
             "a RecordIO pack, archives, Parquet shards or a list of paths and labels."
@@ -52,40 +55,62 @@ def _images(tree: Tree) -> pa.Table:
 
 
 def identify_by_folder(images: pa.Table, tree: Tree, depth: int | None) -> Listing:
-    """Gives keys and identities to rows that have a `name`."""
-    keys, found = images["name"], "identity folders"
-    columns = {}
+    """Gives keys and identities to rows that have a `name`, and roles if the folders above them do."""
+    keys, named = images["name"], None
     if depth is None:
         keys = pc.utf8_slice_codeunits(keys, len(_wrapping_folders(keys)))
         sample = keys.take(evenly(np.arange(len(keys)), 2000))
-        if named := next((name for name, form in NAMED_LAYOUTS.items() if _mostly(sample, form)), None):
-            own_folder = _part(keys, r"(?P<part>[^/]+)/[^/]+$")
-            account = pc.match_substring_regex(own_folder, f"^{FLICKR_ACCOUNT}$").fill_null(False)
-            rows = with_columns(images, key=unique_keys(keys), identity=pc.if_else(account, None, own_folder))
-            listing = Listing(rows, named, unlabelled=pc.any(account).as_py())
-            listing.drop(own_folder.is_null(), "no identity folder")
-            return listing
-        depth = 1
-        tops = {name.lower() for name in pc.unique(_part(keys, r"^(?P<part>[^/]+)/")).drop_null().to_pylist()}
-        if _mostly(keys, "/.*/"):
-            top = _part(keys, r"^(?P<part>[^/]+)/.*/")
-            if not tops <= ROLE_WORDS.keys():
-                raise _ambiguous_nesting(tree, keys.filter(top.is_valid())[0].as_py())
-            depth, columns, found = 2, roles_of(top), "identity folders under train, val and test"
-        elif len(tops) > 1 and tops <= ROLE_WORDS.keys():
-            raise FacebenchError(
-                f"The folders of {tree.path} are {', '.join(sorted(tops))}, which are not people. "
-                "Give the list of paths and labels that says who is in each image."
-            )
-    identities = _part(keys, rf"^(?:[^/]+/){{{depth - 1}}}(?P<part>[^/]+)/")
-    if identities.null_count == len(keys):
+        named = next((name for name, form in NAMED_LAYOUTS.items() if _mostly(sample, form)), None)
+    above = "(?:.*/)?" if named else f"(?:[^/]+/){{{(depth or _depth_of_people(keys, tree)) - 1}}}"
+    parts = pc.extract_regex(keys, rf"(?s)^(?P<above>{above})(?P<person>[^/]+)/")
+    folders = pc.struct_field(parts, "person")
+    if folders.null_count == len(keys):
         raise FacebenchError(
-            f"{tree.path} has images but no identity folders. Expected {'.../' * (depth - 1)}"
+            f"{tree.path} has images but no identity folders. Expected {'.../' * ((depth or 1) - 1)}"
             "PERSON/IMAGE.jpg: give the folder above it, a list of paths and labels, or --format unlabelled."
         )
-    listing = Listing(with_columns(images, key=unique_keys(keys), identity=identities, **columns), found)
-    listing.drop(identities.is_null(), "no identity folder")
+    identities = folders
+    if named:
+        identities = pc.if_else(pc.match_substring_regex(folders, f"^{FLICKR_ACCOUNT}$"), None, folders)
+    columns = {"key": unique_keys(keys), "identity": identities} | roles_of(pc.struct_field(parts, "above"))
+    listing = Listing(with_columns(images, **columns), named or "identity folders")
+    listing.unlabelled = identities.null_count > folders.null_count
+    listing.drop(folders.is_null(), "no identity folder")
     return listing
+
+
+def roles_by_top_folder(keys: pa.ChunkedArray) -> dict[str, pa.Array]:
+    """Only if all name one, since a person may be called Val."""
+    tops = _part(keys, r"^(?P<part>[^/]+)/")
+    roles = {role_in_name(name) for name in pc.unique(tops).drop_null().to_pylist()}
+    return roles_of(tops) if "train" in roles and None not in roles else {}
+
+
+def _depth_of_people(keys: pa.ChunkedArray, tree: Tree) -> int:
+    tops = _part(keys, r"^(?P<part>[^/]+)/")
+    names = sorted(pc.unique(tops).drop_null().to_pylist())
+    role_folders = len(names) > 1 and all(name.lower() in ROLE_WORDS for name in names)
+    nested = pc.match_substring_regex(keys, "/.*/")
+    if _mostly(keys, "/.*/"):
+        if role_folders or roles_by_top_folder(keys):
+            return 2
+        raise _ambiguous_nesting(tree, keys.filter(nested)[0].as_py())
+    if role_folders:
+        raise FacebenchError(
+            f"The folders of {tree.path} are {', '.join(names)}, which are not people. "
+            "Give the list of paths and labels that says who is in each image."
+        )
+    # A folder that holds only folders, among people who hold their images, may well be a batch of people.
+    inner = pc.unique(_part(keys.filter(nested), r"^(?P<part>[^/]+/[^/]+)/")).to_pylist()
+    with_images = set(pc.unique(tops.filter(pc.invert(nested))).to_pylist()) if inner else set()
+    for top, count in Counter(name.partition("/")[0] for name in inner).items():
+        if count > 1 and top not in with_images:
+            raise FacebenchError(
+                f"In {tree.path}, '{top}' holds {count:,} folders and no images, unlike the others. If those "
+                f"are people, move them up or away; if '{top}' is one person, add --identity-depth "
+                f"{_wrapper_depth(tree, keys.filter(nested)[0].as_py()) + 1}."
+            )
+    return 1
 
 
 def _part(keys: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
@@ -109,11 +134,15 @@ def _wrapping_folders(names: pa.ChunkedArray) -> str:
     return wrapper
 
 
+def _wrapper_depth(tree: Tree, key: str) -> int:
+    names = tree.files["name"]
+    return int(names.filter(pc.ends_with(names, key))[0].as_py().count("/") - key.count("/"))
+
+
 def _ambiguous_nesting(tree: Tree, key: str) -> FacebenchError:
     """In A/B/x.jpg the person may be A (B is a video) or B (A is a batch); a guess could merge people."""
     outer, inner, *_ = key.split("/")
-    names = tree.files["name"]
-    above = names.filter(pc.ends_with(names, key))[0].as_py().count("/") - key.count("/")
+    above = _wrapper_depth(tree, key)
     return FacebenchError(
         f"In {tree.path}, images such as {key} lie two or more folders deep. "
         f"Add --identity-depth {above + 1} if '{outer}' is the person, "

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import conform, with_columns
-from facebench.sources.columns import carried, choose_label, identities_of, roles_of
+from facebench.manifest.schema import UNALIGNED, conform, with_columns
+from facebench.sources.columns import carried, choose_label, identities_of
 from facebench.sources.listing import Copier, Listing, Reading, repeats, unique_keys
+from facebench.sources.roles import roles_of
 from facebench.sources.shards import Advance, read_each
 from facebench.sources.tree import Tree
 
@@ -47,7 +48,7 @@ def list_parquet(tree: Tree, reading: Reading) -> Listing:
     people = rows["identity"].fill_null("")
     numbered = pc.binary_join_element_wise(people, pa.array(repeats(people)).cast(pa.string()), "/")
     rows = with_columns(rows, key=unique_keys(pc.coalesce(rows["key"], numbered)), **roles)
-    alignment = alignments[0] if len(set(alignments)) == 1 else None
+    alignment = alignments[0] if len(set(alignments)) == 1 and alignments[0] != UNALIGNED else None
     listing = Listing(rows, f"images in Parquet, labelled by '{labels[0]}'", packed=True, alignment=alignment)
     listing.drop(pc.equal(rows["length"], 0), "missing")
     listing.drop(rows["identity"].is_null(), "no identity")
@@ -83,6 +84,11 @@ def _read_shard(
     image = "image" if "image" in images else images[0]
     others = [name for name in schema.names if name not in images]
     label = "label" if ours and not reading.label_column else choose_label(others, reading.label_column, path)
+
+    if pa.types.is_nested(schema.field(label).type):
+        raise FacebenchError(
+            f"The column '{label}' of {path} holds lists, not one label. Give --label-column."
+        )
 
     def copy(copier: Copier) -> pa.Table:
         groups = map(file.metadata.row_group, range(file.num_row_groups))

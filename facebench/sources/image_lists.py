@@ -1,9 +1,6 @@
 """Lists of path and label: CSV, TSV, plain text, and both dialects of .lst."""
 
-import os
-import posixpath
-import re
-import unicodedata
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -13,48 +10,76 @@ import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import with_columns
-from facebench.runtime.files import relative_path
-from facebench.runtime.ordering import evenly
-from facebench.runtime.progress import progress
 from facebench.sources.boxes import as_lists
 from facebench.sources.columns import carried, identities_of
-from facebench.sources.folders import identify_by_folder, shared_folders
-from facebench.sources.list_layouts import Layout, find_layout
-from facebench.sources.listing import IS_CROP, MODIFIED, Listing, Reading, each, repeats, unique_keys
+from facebench.sources.folders import identify_by_folder, roles_by_top_folder
+from facebench.sources.list_layouts import BY_FOLDER, Layout, find_layout
+from facebench.sources.list_paths import find_root, locate
+from facebench.sources.listing import IS_CROP, MODIFIED, Listing, Reading, repeats, unique_keys
 from facebench.sources.lists import Block, bad_line, read_blocks
-from facebench.sources.tree import IMAGE_SUFFIXES, Tree, any_of, is_clutter, size_and_time
+from facebench.sources.tree import IMAGE_SUFFIXES, Tree, any_of
 
 IMAGE_END = any_of(IMAGE_SUFFIXES) + "$"
-PATHS_TRIED = 50
-MAX_FOLDERS_TRIED = 100
+MAX_ALL_DIFFERENT = 20
 
 
 def list_images(tree: Tree, reading: Reading) -> Listing:
     path = tree.path / tree.files["name"][0].as_py() if tree.path.is_dir() else tree.path
-    blocks = map(_with_whole_paths, read_blocks(path))
-    first = next(blocks)
-    layout = find_layout(path, first, reading.label_column)
-    table = pa.concat_tables(_columns(path, b, layout) for b in chain([first[layout.first_row :]], blocks))
-    root, names = _find_root(path, table["_path"], reading.root)
-    rows = _locate(root, names, reading.folder)
+    by_folder = reading.identity_depth is not None and reading.label_column is None
+    layout, tables = _read(path, reading.label_column, by_folder=by_folder)
+    table = pa.concat_tables(tables)
+    root, names = find_root(path, table["_path"], reading.root)
+    rows = locate(root, names, reading.folder)
     names = rows["name"]
     if layout.label is None:
         listing = identify_by_folder(rows, Tree(path, rows, reading.folder), reading.identity_depth)
-        listing.rows = listing.rows.drop_columns("name")
         listing.found = f"{layout.found} in {listing.found}"
     else:
-        ours = {name: table[name] for name in (IS_CROP, "box", "landmarks") if layout.insightface}
-        extras = carried({name: table[f"_{at}"] for name, at in layout.extras.items()})
         identities = identities_of(table["_label"])
-        columns = {"key": unique_keys(names), "identity": identities} | ours | extras
-        listing = Listing(with_columns(rows.drop_columns("name"), **columns), layout.found)
+        if (
+            reading.label_column is None
+            and MAX_ALL_DIFFERENT < len(rows) == pc.count_distinct(identities).as_py()
+        ):
+            raise FacebenchError(
+                f"In {path}, every label is different, as row numbers are. If each image is another person, "
+                f"confirm it with --label-column {layout.label + 1}; or name another column.{BY_FOLDER}"
+            )
+        ours = {name: table[name] for name in (IS_CROP, "box", "landmarks") if layout.insightface}
+        columns = {"key": unique_keys(names), "identity": identities} | ours | roles_by_top_folder(names)
+        listing = Listing(with_columns(rows, **columns), layout.found)
         listing.drop(identities.is_null(), "no identity")
+    extras = carried({name: table[f"_{at}"] for name, at in layout.extras.items()})
+    listing.rows = with_columns(listing.rows.drop_columns("name"), **extras)
     listing.drop(pc.equal(rows[MODIFIED], -1), "missing")
     if not layout.insightface:  # there, each line may be another face of one photo
         _drop_repeats(listing, names)
     if root != path.parent:
         listing.found += f", with the images in {root}"
     return listing
+
+
+def _read(
+    path: Path, label_column: str | None, *, by_folder: bool = False
+) -> tuple[Layout, Iterator[pa.Table]]:
+    blocks = map(_with_whole_paths, read_blocks(path))
+    first = next(blocks)
+    layout = find_layout(path, first, label_column, by_folder=by_folder)
+    return layout, (_columns(path, block, layout) for block in chain([first[layout.first_row :]], blocks))
+
+
+def labels_people_otherwise(path: Path) -> bool:
+    """Whether this is a list of images in which most folders hold several labels."""
+    try:
+        layout, tables = _read(path, None)
+        table = next(tables)
+    except FacebenchError:
+        return False
+    if layout.label is None:
+        return False
+    folders = pc.replace_substring_regex(table["_path"], "[^/]*$", "", max_replacements=1)
+    groups = pa.table({"folder": folders, "label": table["_label"]}).group_by("folder")
+    labels = groups.aggregate([("label", "count_distinct")])["label_count_distinct"].to_numpy()
+    return bool((labels > 1).mean() > 0.5 and pc.count_distinct(table["_label"]).as_py() < len(table))
 
 
 def _with_whole_paths(block: Block) -> Block:
@@ -118,72 +143,6 @@ def _geometry(path: Path, block: Block) -> dict[str, pa.Array]:
         "box": as_lists(values[:, :4]),
         "landmarks": as_lists(points),
     }
-
-
-def _find_root(path: Path, names: pa.ChunkedArray, given: Path | None) -> tuple[Path, pa.ChunkedArray]:
-    """The folder that the paths start from; and the paths, less any folders from another machine."""
-    if given is not None and not given.is_dir():
-        raise FacebenchError(f"--root {given} is not a folder.")
-    sample = names.take(evenly(np.arange(len(names)), PATHS_TRIED)).to_pylist()
-    shared = shared_folders(names)
-    cuts = [0, *(at + 1 for at, letter in enumerate(shared) if letter == "/")]
-
-    foreign = re.match(r"/|[A-Za-z]:/", shared)
-
-    def holds(root: Path, cut: int) -> bool:
-        # test/ann/1.jpg must never be found as train/ann/1.jpg.
-        same_name = f"/{shared[:cut]}".endswith(f"/{root.resolve().name}/")
-        if cut > 1 and not (given or same_name or (foreign and root == path.parent)):
-            return False
-        return any(os.path.isfile(root / name[cut:]) for name in sample)  # noqa: PTH113 (never raises)
-
-    if given is None and shared.startswith("/") and holds(Path("/"), 1):
-        above = posixpath.dirname(shared[:-1])  # so that a lone person's folder stays in the keys
-        cut = len(shared) if any("/" in name[len(shared) :] for name in sample) else len(above) + 1
-        return Path(shared[:cut]), pc.utf8_slice_codeunits(names, cut)
-    beside = [p for p in sorted(path.parent.iterdir()) if p.is_dir() and not is_clutter(p.name)]
-    for roots in [[given]] if given else [[path.parent], beside[:MAX_FOLDERS_TRIED]]:
-        for cut in cuts[shared.startswith("/") :]:
-            if len(found := [root for root in roots if holds(root, cut)]) > 1:
-                raise FacebenchError(
-                    f"The images of {path} are in both {found[0]} and {found[1]}. Choose with --root."
-                )
-            if found:
-                return found[0], pc.utf8_slice_codeunits(names, cut)
-    raise FacebenchError(
-        f"The images that {path} names, such as {sample[0]}, are not in {given or path.parent}. "
-        "Give --root the folder that its paths start from."
-    )
-
-
-def _locate(root: Path, names: pa.ChunkedArray, folder: Path) -> pa.Table:
-    """MODIFIED is -1 for a file that is not there."""
-    stamps = np.empty((len(names), 2), np.int64)
-    spelt: dict[int, str] = {}
-    with progress("Finding images", len(names)) as advance:
-        for row, name in enumerate(each(names)):
-            place = os.path.join(root, name)  # noqa: PTH118 (hot loop)
-            stamp = size_and_time(place)
-            if not stamp[0] and not name.isascii():  # macOS stores é as two characters, and others as one
-                forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
-                spelt[row] = next((form for form in forms if size_and_time(str(root / form))[0]), name)
-                stamp = size_and_time(str(root / spelt[row]))
-            stamps[row] = stamp if stamp[0] or os.path.lexists(place) else (0, -1)
-            if row % 4096 == 4095:
-                advance(4096)
-    if spelt:
-        changed = pa.array(np.isin(np.arange(len(names)), list(spelt)))
-        names = pa.chunked_array(
-            [pc.replace_with_mask(names.combine_chunks(), changed, pa.array(spelt.values()))]
-        )
-    leads = pc.if_else(
-        pc.starts_with(names, "/"), relative_path(Path("/"), folder), relative_path(root, folder)
-    )
-    files = pc.binary_join_element_wise(leads, pc.utf8_ltrim(names, "/"), "/")
-    offsets = np.zeros(len(names), np.int64)
-    return pa.table(
-        {"name": names, "file": files, "offset": offsets, "length": stamps[:, 0], MODIFIED: stamps[:, 1]}
-    )
 
 
 def _drop_repeats(listing: Listing, names: pa.ChunkedArray) -> None:

@@ -8,10 +8,12 @@ from pathlib import Path
 from facebench.errors import FacebenchError
 from facebench.sources.columns import LABEL_NAMES, choose_label, plain
 from facebench.sources.lists import SAMPLE_LINES, Block, bad_line
+from facebench.sources.roles import ROLE_COLUMNS
 from facebench.sources.tree import IMAGE_SUFFIXES
 
 PATH_NAMES = {"path", "file", "filename", "filepath", "image", "imagepath", "img", "imgpath", "imagename"}
 MAX_TITLE_LINES = 20
+BY_FOLDER = " If the paths' folders name the people, give --identity-depth instead."
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[: max((at + 1 for at, cell in enumerate(cells) if cell), default=0)]
 
 
-def find_layout(path: Path, block: Block, label_column: str | None) -> Layout:
+def find_layout(path: Path, block: Block, label_column: str | None, *, by_folder: bool = False) -> Layout:
+    """With `by_folder`, no column is a label."""
     lines = [_trimmed(cells) for cells in block.cells[:SAMPLE_LINES].to_pylist()]
     start = next((at for at, cells in enumerate(lines[:MAX_TITLE_LINES]) if any(map(_is_image, cells))), None)
     if start is None:
@@ -57,14 +60,16 @@ def find_layout(path: Path, block: Block, label_column: str | None) -> Layout:
     if len(header) >= max(width, 2) and (
         known & set(map(plain, header)) or (len(header) == width > 2 and block.separator != " ")
     ):
-        return _by_header(path, header, start, paths, label_column)
+        return _by_header(path, header, start, paths, label_column, by_folder)
     if len(paths) > 1:
         raise _two_images(path)
+    if by_folder:
+        return Layout("a list of images", start, paths[0], None, max(map(len, rows)))
     return _by_shape(path, rows, start, paths[0], label_column)
 
 
 def _by_header(
-    path: Path, header: list[str], start: int, paths: list[int], label_column: str | None
+    path: Path, header: list[str], start: int, paths: list[int], label_column: str | None, by_folder: bool
 ) -> Layout:
     named = [at for at in paths if at < len(header) and plain(header[at]) in PATH_NAMES]
     if len(paths) > 1 and len(named) != 1:
@@ -78,7 +83,9 @@ def _by_header(
             columns[name] = at
     if label_column and label_column.isdecimal() and label_column not in columns:
         label_column = next((n for n, at in columns.items() if at + 1 == int(label_column)), label_column)
-    label = choose_label(list(columns), label_column, path)
+    if by_folder or (label_column is None and set(map(plain, columns)) <= set(ROLE_COLUMNS)):
+        return Layout("a list of images", start, place, None, len(header), columns)
+    label = choose_label(list(columns), label_column, path, BY_FOLDER)
     return Layout(
         f"a list of images, labelled by '{label}'", start, place, columns.pop(label), len(header), columns
     )

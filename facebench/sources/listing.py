@@ -87,6 +87,7 @@ class Reading:
     label_column: str | None = None
     root: Path | None = None
     workers: int | None = None
+    ignore_roles: bool = False
 
     def copy_of(self, origin: Path) -> Path:
         """Named after the options too, so a copy that one manifest does not need is needed by none."""

@@ -1,7 +1,5 @@
 """The lists beside a RecordIO pack. They add columns, and only if they agree with its records."""
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,37 +14,34 @@ from facebench.sources.tree import IMAGE_SUFFIXES, Tree
 FIELDS_WITH_LANDMARKS = 17
 
 
-def _path_of(tree: Tree, *names: str) -> Path | None:
-    entry = next(filter(None, map(tree.entry, names)), None)
-    return tree.location(entry["file"]) if entry else None
-
-
 def add_names(listing: Listing, tree: Tree, name: str, labels: np.ndarray) -> None:
     """Line i, from 0, names label i."""
-    if tree.is_export or (path := _path_of(tree, name)) is None:
+    if tree.is_export or (entry := tree.entry(name)) is None:
         return
     try:
-        blocks = list(read_blocks(path, split_on_spaces=False))
-    except FacebenchError as error:
-        listing.notes.append(f"{error} It is not used.")
+        with tree.as_file(entry) as path:
+            blocks = list(read_blocks(path, split_on_spaces=False))
+    except FacebenchError:
+        listing.notes.append(f"{name} is not a UTF-8 list of names: not used.")
         return
     names = pa.concat_arrays([block.lines for block in blocks])
     if len(names) == labels[-1] + 1:
         names = pa.DictionaryArray.from_arrays(pa.array(labels, mask=labels < 0), names)
         listing.rows = with_columns(listing.rows, name=names.cast(pa.string()))
     else:
-        listing.notes.append(f"{path.name} has {len(names):,} names for {labels[-1] + 1:,} labels: not used.")
+        listing.notes.append(f"{name} has {len(names):,} names for {labels[-1] + 1:,} labels: not used.")
 
 
 def add_original_paths(listing: Listing, tree: Tree, stem: str, labels: np.ndarray) -> None:
     """From the .lst that the pack was built from, or CVLface's .tsv."""
-    if (path := _path_of(tree, stem + ".lst", stem + ".tsv")) is None:
+    if (entry := tree.entry(stem + ".lst") or tree.entry(stem + ".tsv")) is None:
         return
     records = listing.rows["record"].to_numpy()
     try:
-        table = pa.concat_tables(_entries(block) for block in read_blocks(path))
+        with tree.as_file(entry) as path:
+            table = pa.concat_tables(_entries(block) for block in read_blocks(path))
     except (FacebenchError, pa.ArrowException, IndexError):
-        listing.notes.append(f"{path.name} is not a list of this pack's images: not used.")
+        listing.notes.append(f"{entry['name']} is not a list of this pack's images: not used.")
         return
     # insightface's lists have a flag of 0 or 1 where the others have a key.
     if pc.max(table["first"]).as_py() <= 1:
@@ -57,7 +52,7 @@ def add_original_paths(listing: Listing, tree: Tree, stem: str, labels: np.ndarr
     else:
         lines = pc.index_in(records, table["first"])
     if lines is None or lines.null_count or not np.array_equal(table["label"].take(lines), labels):
-        listing.notes.append(f"{path.name} does not match the records in count and labels: not used.")
+        listing.notes.append(f"{entry['name']} does not match the records in count and labels: not used.")
     else:
         listing.rows = with_columns(listing.rows, original_path=table["path"].take(lines))
 

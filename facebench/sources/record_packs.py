@@ -13,10 +13,10 @@ from facebench.errors import FacebenchError
 from facebench.manifest.identities import places_in_runs
 from facebench.manifest.schema import FILE_NAMES, one_file, repeated, with_columns
 from facebench.runtime.ordering import stable_order
-from facebench.sources.columns import role_in_name
 from facebench.sources.listing import MODIFIED, STORED_FILE, STORED_OFFSET, Copier, Listing, Reading
 from facebench.sources.record_lists import add_names, add_original_paths
 from facebench.sources.recordio import FRAME, HEADER, RecordFile, Records, parse_header
+from facebench.sources.roles import role_in_name
 from facebench.sources.tree import Tree
 
 MAX_EXACT_LABEL = 1 << 24  # labels are float32

@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from facebench.runtime.progress import progress
 from facebench.runtime.workers import fan_out
-from facebench.sources.columns import ROLE_WORDS
 from facebench.sources.listing import Reading
+from facebench.sources.roles import ROLE_WORDS
 from facebench.sources.tree import Tree
 
 # Below this, starting worker processes takes longer than the work.
 MIN_BYTES_FOR_WORKERS = 400 << 20
+
+HASH = re.compile(r"-[0-9a-f]{16,}(?=\.)")  # as Hugging Face puts after a shard's number
 
 Result = TypeVar("Result")
 Advance = Callable[[int], None]
@@ -44,12 +46,12 @@ def _unreported(count: int) -> None:
 
 def family(name: str) -> str:
     """What the names of one set's shards have in common."""
-    return re.sub(rf"(?i)(?<![a-z])({'|'.join(ROLE_WORDS)})(?![a-z])|\d+", "", name)
+    return re.sub(rf"(?i)(?<![a-z])({'|'.join(ROLE_WORDS)})(?![a-z])|\d+", "", HASH.sub("", name))
 
 
 def are_shards(names: list[str]) -> bool:
     """Shards are many, or count from zero, or differ only in role. set1.zip and set2.zip are two sets."""
-    places = zip(*(re.findall(r"\d+", name) for name in names), strict=False)
+    places = zip(*(re.findall(r"\d+", HASH.sub("", name)) for name in names), strict=False)
     counters = [number for numbers in places if len(set(numbers)) > 1 for number in numbers]
     counted = len(names) > 4 or not counters or any(number.startswith("0") for number in counters)
     return len(set(map(family, names))) == 1 and counted

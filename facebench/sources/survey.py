@@ -15,7 +15,14 @@ from facebench.sources.hf_parquet import image_columns
 from facebench.sources.msceleb import is_msceleb
 from facebench.sources.recordio import MAGIC_BYTES
 from facebench.sources.shards import are_shards, family
-from facebench.sources.source import ARCHIVES, TREE_FORMATS, Source, layout_of, outweigh_images
+from facebench.sources.source import (
+    ARCHIVES,
+    TREE_FORMATS,
+    Source,
+    layout_of,
+    outweigh_images,
+    unused_containers,
+)
 from facebench.sources.tree import (
     ARCHIVE_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -102,10 +109,11 @@ def _survey_files(paths: list[Path], format: str | None, folder: Path) -> Source
 
 def _survey_folder(path: Path, format: str | None, folder: Path, landmarks: Path | None) -> Source:
     tree = tree_of_folder(path, folder)
-    layout, has_images = layout_of(tree), len(tree.having(*IMAGE_SUFFIXES)) > 0
-    for kind, files in _containers(tree, landmarks).items():
+    layout, images = layout_of(tree), len(tree.having(*IMAGE_SUFFIXES))
+    containers = _containers(tree, landmarks)
+    for kind, files in containers.items():
         if format is not None:
-            wanted = format == kind or (kind == ARCHIVES and format in TREE_FORMATS and not has_images)
+            wanted = format == kind or (kind == ARCHIVES and format in TREE_FORMATS and not images)
         elif kind == "list":  # it labels images that their folders do not
             wanted = layout is None
         else:
@@ -116,14 +124,17 @@ def _survey_folder(path: Path, format: str | None, folder: Path, landmarks: Path
                     f"{path} holds {', '.join(names[:4])}{', ...' * (len(names) > 4)}, which do not look "
                     "like shards of one set. Give the one that you mean, or several to merge them."
                 )
-            return Source(Tree(path, files, folder), kind, format)
+            loose = (f"{images:,} loose images",) if images and kind != "list" else ()
+            return Source(Tree(path, files, folder), kind, format, loose)
     kind = format or layout or "folders"
     if kind not in TREE_FORMATS:
         raise FacebenchError(f"{path} holds no file in the format '{format}'. Give the file itself.")
-    packs = tree.having(".rec")["name"].to_pylist() if kind != "recordio" else []
-    return Source(
-        Tree(path, tree.having(*TREE_FORMATS[kind]), folder), kind, format, min(packs, default=None)
+    # Tables and manifests beside the images are no other dataset.
+    shards = containers["parquet"]["name"].to_pylist()
+    others = tuple(
+        n for n in unused_containers(tree, kind) if not n.lower().endswith(".parquet") or n in shards
     )
+    return Source(Tree(path, tree.having(*TREE_FORMATS[kind]), folder), kind, format, others)
 
 
 def _containers(tree: Tree, landmarks: Path | None) -> dict[str, pa.Table]:

@@ -4,9 +4,11 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ import pyarrow.compute as pc
 from facebench.errors import FacebenchError
 from facebench.manifest.images import read_spans
 from facebench.manifest.schema import BLOCK_ROWS
-from facebench.runtime.files import relative_path
+from facebench.runtime.files import pieces, relative_path
 from facebench.runtime.progress import progress
 from facebench.sources.listing import MODIFIED
 
@@ -27,8 +29,17 @@ IMAGE_SUFFIXES = (
 )
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
-MEMBER_SUFFIXES = (*IMAGE_SUFFIXES, ".json", ".cls", ".rec", ".idx", "property")
-FILE_SUFFIXES = (*MEMBER_SUFFIXES, *ARCHIVE_SUFFIXES, *LIST_SUFFIXES, ".parquet")
+SHARD_SUFFIXES = (*ARCHIVE_SUFFIXES, ".parquet")
+FILE_SUFFIXES = (
+    *IMAGE_SUFFIXES,
+    ".json",
+    ".cls",
+    ".rec",
+    ".idx",
+    "property",
+    *LIST_SUFFIXES,
+    *SHARD_SUFFIXES,
+)
 CLUTTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 # A manifest that `export` leaves in its folder, with what the format itself has no place for.
 EXPORT_RECORD = ".facebench-export"
@@ -77,6 +88,19 @@ class Tree:
             return str(self.path / name)
         beside = self.path.with_name(name) if "/" not in name else None
         return str(beside) if beside and beside.exists() else f"{name} in {self.path}"
+
+    @contextmanager
+    def as_file(self, entry: dict[str, Any]) -> Iterator[Path]:
+        """A real file with the entry's content."""
+        path = self.location(entry["file"])
+        if not entry["offset"] and entry["name"].endswith(path.name):
+            yield path
+            return
+        with TemporaryDirectory() as scratch, path.open("rb") as packed:
+            packed.seek(entry["offset"])
+            with (copy := Path(scratch, "list")).open("wb") as file:
+                file.writelines(pieces(packed, entry["length"]))
+            yield copy
 
     def sidecars(self, entries: pa.Table) -> Iterator[bytes]:
         """The content of small files."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import BLOCK_ROWS, with_columns
 from facebench.sources.archives import ARCHIVE
-from facebench.sources.columns import carried, choose_label, identities_of
+from facebench.sources.columns import LABEL_NAMES, carried, choose_label, identities_of, plain
 from facebench.sources.listing import Listing, Reading, each, unique_keys
 from facebench.sources.tree import IMAGE_SUFFIXES, Tree, any_of
 
@@ -50,6 +50,19 @@ def list_webdataset(tree: Tree, reading: Reading) -> Listing:
     listing = Listing(rows, f"WebDataset samples, labelled by '{label}'", packed=True)
     listing.drop(identities.is_null(), "no identity")
     return listing
+
+
+def has_labels_in_json(tree: Tree, *, surely: bool) -> bool:
+    """Whether the first JSON file is a sample's, and not a box's; with `surely`, one that names a person."""
+    first = tree.having(".json").slice(0, 1)
+    if first["name"][0].as_py().lower().removesuffix(".json").endswith(IMAGE_SUFFIXES):
+        return False
+    try:
+        return not surely or bool(
+            set(map(plain, _json_fields(tree, first).column_names)) & (LABEL_NAMES[0] | LABEL_NAMES[1])
+        )
+    except FacebenchError:
+        return False
 
 
 def _sample_numbers(files: pa.Table, stems: pa.ChunkedArray) -> np.ndarray:

@@ -120,6 +120,12 @@ def test_no_format_puts_val_or_test_images_among_those_that_train(drawn):
     ]
 
 
+def test_test_rows_alone_are_not_named_as_training_data(drawn):
+    for format in FORMATS[1:]:
+        facebench.export(drawn.split, format, format=format, role="test")
+        assert not list(Path(format).rglob("train*")) and list(Path(format).rglob("test*"))
+
+
 tricky = st.sampled_from(
     ["..", "../../x", "/abs", "C:\\x", ".", "", "a", "A", "a.", "CON", "__MACOSX", "李" * 90, "a~2"]
 )

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from facebench import FacebenchError
-from tests.datasets import listed_rows, plain_records, samples, write_files, write_rec, write_tar
+from tests.datasets import FILES, listed_rows, plain_records, samples, write_files, write_rec, write_tar
 
 
 def listed(*files, depth=None):
@@ -66,5 +66,5 @@ def test_role_folders_give_roles_and_are_never_people():
 def test_a_few_figures_beside_a_pack_are_not_the_dataset_but_whole_folders_are(write_set):
     write_set()
     assert len(listed("assets/a.png", "samples/b.png")) == 6
-    write_files("src")
+    write_files("src", {key: data * 4 for key, data in FILES.items()})
     assert len(listed()) == 8
