@@ -68,7 +68,7 @@ def _members(reading: Reading, advance: Advance, path: Path) -> pa.Table:
             with path.open("rb", 1 << 16) as stream:
                 table = _read_tar(stream, None, advance)
             file_name = one_file(relative_path(path, reading.folder), len(table))
-            table = with_columns(table, file=file_name, digest=pa.nulls(len(table), DIGEST))
+            table = with_columns(table, file=file_name, digest=repeated(pa.scalar(None, DIGEST), len(table)))
     except UnicodeDecodeError:
         raise FacebenchError(f"{path} has file names that are not UTF-8. Unpack it yourself.") from None
     except DAMAGE as error:
@@ -80,7 +80,8 @@ def _members(reading: Reading, advance: Advance, path: Path) -> pa.Table:
         ) from None
     table = _follow_links(table.select(["name", "target", "file", "offset", "length", "digest"]))
     # As when it is unpacked, the last member with a name replaces the others.
-    return table.filter(repeats(table["name"][::-1])[::-1] == 0)
+    replaced = repeats(table["name"][::-1])[::-1] > 0
+    return table.filter(~replaced) if replaced.any() else table
 
 
 def _wanted_name(stored: str) -> str | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import with_columns
+from facebench.manifest.schema import take_rows, with_columns
 from facebench.runtime.ordering import evenly
 from facebench.sources.boxes import add_boxes
 from facebench.sources.listing import Listing, Reading, unique_keys
@@ -51,14 +51,15 @@ def _images(tree: Tree) -> pa.Table:
             f"{tree.path} holds no images and no dataset that facebench reads. Expected PERSON/IMAGE.jpg, "
             "a RecordIO pack, archives, Parquet shards or a list of paths and labels."
         )
-    return images.sort_by("name")
+    return take_rows(images, pc.sort_indices(images["name"]).to_numpy())
 
 
 def identify_by_folder(images: pa.Table, tree: Tree, depth: int | None) -> Listing:
     """Gives keys and identities to rows that have a `name`, and roles if the folders above them do."""
     keys, named = images["name"], None
     if depth is None:
-        keys = pc.utf8_slice_codeunits(keys, len(_wrapping_folders(keys)))
+        if wrapper := _wrapping_folders(keys):
+            keys = pc.utf8_slice_codeunits(keys, len(wrapper))
         sample = keys.take(evenly(np.arange(len(keys)), 2000))
         named = next((name for name, form in NAMED_LAYOUTS.items() if _mostly(sample, form)), None)
     above = "(?:.*/)?" if named else f"(?:[^/]+/){{{(depth or _depth_of_people(keys, tree)) - 1}}}"
@@ -70,8 +71,8 @@ def identify_by_folder(images: pa.Table, tree: Tree, depth: int | None) -> Listi
             "PERSON/IMAGE.jpg: give the folder above it, a list of paths and labels, or --format unlabelled."
         )
     identities = folders
-    if named:
-        identities = pc.if_else(pc.match_substring_regex(folders, f"^{FLICKR_ACCOUNT}$"), None, folders)
+    if named and pc.any(accounts := pc.match_substring_regex(folders, f"^{FLICKR_ACCOUNT}$")).as_py():
+        identities = pc.if_else(accounts, None, folders)
     columns = {"key": unique_keys(keys), "identity": identities} | roles_of(pc.struct_field(parts, "above"))
     listing = Listing(with_columns(images, **columns), named or "identity folders")
     listing.unlabelled = identities.null_count > folders.null_count
@@ -129,7 +130,7 @@ def shared_folders(names: pa.ChunkedArray) -> str:
 def _wrapping_folders(names: pa.ChunkedArray) -> str:
     """The folders, as an archive leaves them, that hold everything and are not identities themselves."""
     wrapper = shared_folders(names)
-    if not _mostly(pc.utf8_slice_codeunits(names, len(wrapper)), "/"):  # the last one is a lone identity
+    if not _mostly(names, f"^(?:[^/]*/){{{wrapper.count('/') + 1}}}"):  # the last one is a lone identity
         wrapper = wrapper[: wrapper[:-1].rfind("/") + 1]
     return wrapper
 

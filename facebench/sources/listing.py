@@ -120,6 +120,8 @@ def repeats(keys: pa.ChunkedArray) -> np.ndarray:
 
 def unique_keys(keys: pa.ChunkedArray) -> pa.ChunkedArray:
     """The second row with a key gets `#2` after it, and so on."""
+    if pc.all(pc.less(keys[:-1], keys[1:])).as_py():  # sorted keys need no hash table
+        return keys
     while (earlier := repeats(keys)).any():
         numbered = pc.binary_join_element_wise(keys, pa.array(earlier + 1).cast(pa.string()), "#")
         keys = pc.if_else(earlier > 0, numbered, keys)

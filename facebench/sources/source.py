@@ -101,7 +101,7 @@ class Source:
         if others:
             more = f" and {len(others) - 3:,} more" * (len(others) > 3)
             listing.notes.append(
-                f"Passed over: {', '.join(others[:3])}{more}. Give those as sources to read them."
+                f"Passed over: {', '.join(others[:3])}{more}. To read such files, name them."
             )
         _settle_roles(listing, ignore=reading.ignore_roles)
         return listing
@@ -132,7 +132,7 @@ def _refuse_folders_that_a_list_contradicts(tree: Tree) -> None:
             names += [entry["name"]] * labels_people_otherwise(path)
     if names:
         raise FacebenchError(
-            f"In {tree.path}, {' and '.join(names[:3])} labels the images otherwise than their folders do. "
+            f"In {tree.path}, the labels in {' and '.join(names[:3])} disagree with the images' folders. "
             f"{'Give' if tree.path.is_dir() else 'Unpack it and give'} the list of people as the source; "
             "or add --format folders if the folders are the people."
         )
@@ -142,7 +142,7 @@ def unused_containers(tree: Tree, kind: str) -> tuple[str, ...]:
     """What a reader of this kind leaves unread, though it may hold faces."""
     names = tree.having(*SHARD_SUFFIXES, *[".rec"] * (kind != "recordio"))["name"].to_pylist()
     if kind == "recordio" and (images := len(tree.having(*IMAGE_SUFFIXES))):
-        names.append(f"{images:,} loose images")
+        names.append(f"loose images ({images:,})")
     return tuple(names)
 
 

@@ -124,7 +124,7 @@ def _survey_folder(path: Path, format: str | None, folder: Path, landmarks: Path
                     f"{path} holds {', '.join(names[:4])}{', ...' * (len(names) > 4)}, which do not look "
                     "like shards of one set. Give the one that you mean, or several to merge them."
                 )
-            loose = (f"{images:,} loose images",) if images and kind != "list" else ()
+            loose = (f"loose images ({images:,})",) if images and kind != "list" else ()
             return Source(Tree(path, files, folder), kind, format, loose)
     kind = format or layout or "folders"
     if kind not in TREE_FORMATS:

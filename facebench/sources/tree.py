@@ -71,7 +71,8 @@ class Tree:
         return (self.path if self.path.is_dir() else self.path.parent) / EXPORT_RECORD
 
     def having(self, *suffixes: str) -> pa.Table:
-        return self.files.filter(pc.match_substring_regex(self.files["name"], any_of(suffixes) + "$"))
+        wanted = pc.match_substring_regex(self.files["name"], any_of(suffixes) + "$")
+        return self.files if pc.all(wanted).as_py() else self.files.filter(wanted)
 
     def entry(self, name: str) -> dict[str, Any] | None:
         """The file of that name, in any letter case."""

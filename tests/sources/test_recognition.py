@@ -97,7 +97,7 @@ def test_folders_that_a_list_contradicts_are_not_taken_for_people(packed, above)
         f"{key} {label}\n" for key, label in zip(files, LABELS, strict=True)
     ).encode()
     source = write_zip("set.zip", files) if packed else write_files("set", files)
-    with pytest.raises(FacebenchError, match=r"Anno/identity\.txt labels the images otherwise"):
+    with pytest.raises(FacebenchError, match=r"Anno/identity\.txt disagree with"):
         listed_rows(source)
     assert len(listed_rows(source, "folders")) == 6
 
