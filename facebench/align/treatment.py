@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from facebench.align.mean_face import eyes_are_elsewhere
 from facebench.errors import FacebenchError
 from facebench.manifest.digests import digests_of
 from facebench.manifest.images import BadImageError, decode, read_spans
@@ -71,10 +72,15 @@ def choose_treatment(listing: Listing, wishes: Wishes, folder: Path) -> Treatmen
     if named and not listing.packed:
         return as_they_are(named, read_all=not listing.ancestors or named != listing.alignment)
 
-    sizes = _sample_sizes(rows, folder, DECODED_SAMPLE) if listing.packed else Counter()
+    sizes, faces = _sample(rows, folder, DECODED_SAMPLE * listing.packed)
     crops, seen = sizes[CROP], sizes.total()
     if named and seen and not crops:
         raise nothing_usable({NOT_A_CROP if any(sizes) else "unreadable": seen}, "a sample of the source")
+    if not named and 2 * crops > seen and eyes_are_elsewhere(faces):
+        raise FacebenchError(
+            f"The images are {SIZE}, but their eyes are not where ArcFace crops have them. Add --realign to "
+            "align them; or --alignment NAME if they are on another template; or --aligned if they are right."
+        )
     if named or 2 * crops > seen:
         remark = (
             "" if named else f"Its {SIZE} images are taken as ArcFace crops. If they are not, add --realign."
@@ -94,7 +100,7 @@ def choose_treatment(listing: Listing, wishes: Wishes, folder: Path) -> Treatmen
     placed = pc.or_(rows[IS_CROP], pc.equal(pc.list_value_length(rows["landmarks"]), 10).fill_null(False))
     needs_detector = not pc.all(pc.or_(placed, rows["dropped"].is_valid())).as_py()
     remark = ""
-    if needs_detector and not listing.packed and set(_sample_sizes(rows, folder, 4)) == {CROP}:
+    if needs_detector and not listing.packed and set(_sample(rows, folder, 4)[0]) == {CROP}:
         remark = f"Its images are {SIZE}. If they are ArcFace crops, --aligned takes them as they are."
     return Treatment(rows, ALIGNMENT, True, needs_detector, remark)
 
@@ -108,17 +114,22 @@ def _spread(rows: pa.Table, count: int) -> np.ndarray:
     return evenly(np.flatnonzero(rows["dropped"].is_null()), count)
 
 
-def _sample_sizes(rows: pa.Table, folder: Path, count: int) -> Counter[tuple[int, int] | None]:
-    """None counts the images that cannot be decoded."""
-
-    def size(data: bytes | OSError) -> tuple[int, int] | None:
+def _sample(rows: pa.Table, folder: Path, count: int) -> tuple[Counter[tuple[int, int] | None], np.ndarray]:
+    """Some images' sizes, with None for those that cannot be decoded; and those of a crop's size, in grey."""
+    sizes: Counter[tuple[int, int] | None] = Counter()
+    faces = []
+    for data in read_spans(
+        folder, take_rows(rows.select(["file", "offset", "length"]), _spread(rows, count))
+    ):
         try:
-            return decode(data).size if isinstance(data, bytes) else None
+            image = decode(data if isinstance(data, bytes) else b"")
         except BadImageError:
-            return None
-
-    sample = rows.select(["file", "offset", "length"]).take(_spread(rows, count))
-    return Counter(map(size, read_spans(folder, sample)))
+            sizes[None] += 1
+            continue
+        sizes[image.size] += 1
+        if image.size == CROP:
+            faces.append(np.asarray(image.convert("L")))
+    return sizes, np.array(faces)
 
 
 def with_sample_digests(rows: pa.Table, folder: Path) -> pa.Table:

@@ -27,6 +27,8 @@ def print_prepared(console: Console, result: "Prepared") -> None:
         )
     if result.identities > 1 and not result.roles:
         _next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
+    elif "train" in result.roles and result.alignment != "none":
+        _next(console, "train", str(result.manifest), "--loss", "adacm")
     else:
         _next(console, "inspect", str(result.manifest))
 

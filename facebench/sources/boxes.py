@@ -57,6 +57,8 @@ def _parse(data: bytes) -> list[float]:
 
 def as_lists(values: np.ndarray) -> pa.Array:
     """A list of float32 for each row; null for a row that is all NaN."""
-    offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-    absent = pa.array(np.isnan(values).all(1))
-    return pa.ListArray.from_arrays(offsets, values.astype(np.float32).ravel(), mask=absent)
+    present = ~np.isnan(values).all(1)
+    offsets = (np.r_[0, present.cumsum()] * values.shape[1]).astype(np.int32)
+    return pa.ListArray.from_arrays(
+        offsets, values[present].astype(np.float32).ravel(), mask=pa.array(~present)
+    )

@@ -39,30 +39,37 @@ def restore_export(listing: Listing, tree: Tree) -> None:
     if EXPORTED_AS not in record.table.column_names:
         return
     ours, theirs = file_names(stored), file_names(record.table)
-    prefix = relative_path(tree.export_record.parent, tree.folder)
-    names = pc.binary_join_element_wise(prefix, theirs.dictionary, "/")
-    matched = _places(stored, pc.index_in(ours.dictionary, names).take(ours.indices), "identity", "row").join(
-        _places(record.table, theirs.indices, EXPORTED_AS, "recorded"),
-        ["file", "offset", "length", "label"],
-        join_type="inner",
+    names = pc.binary_join_element_wise(
+        relative_path(tree.export_record.parent, tree.folder), theirs.dictionary, "/"
     )
-    if len(matched) != len(listing.rows):
-        if len(matched):
-            listing.notes.append("It has changed since it was exported, so its own labels are used.")
+    known = pc.index_in(ours.dictionary, names).take(ours.indices)
+    if known.null_count == len(known):
         return
-    matched = matched.sort_by("recorded")
-    places = listing.rows.select(["file", "offset", "digest", MODIFIED]).take(matched["row"])
-    rows = take_rows(record.table, matched["recorded"].to_numpy()).drop_columns(EXPORTED_AS)
+    span = 1 + max(pc.max(rows["offset"]).as_py() for rows in (stored, record.table))
+    recorded = _find(_places(known.fill_null(-1), stored, span), _places(theirs.indices, record.table, span))
+    if recorded is None or not all(
+        stored[mine].equals(record.table[other].take(recorded))
+        for mine, other in (("length", "length"), ("identity", EXPORTED_AS))
+    ):
+        listing.notes.append("It has changed since it was exported, so its own labels are used.")
+        return
+    places = take_rows(listing.rows.select(["file", "offset", MODIFIED]), np.argsort(recorded))
+    rows = record.table.drop_columns(EXPORTED_AS)
+    if len(recorded) < len(rows):
+        rows = take_rows(rows, np.sort(recorded))
     listing.rows = with_columns(rows, **dict(zip(places.column_names, places.columns, strict=True)))
     listing.alignment = None if record.alignment == UNALIGNED else record.alignment
     listing.unlabelled = rows["identity"].null_count > 0
     listing.found += ", as facebench exported them"
 
 
-def _places(rows: pa.Table, files: pa.Array, label: str, number: str) -> pa.Table:
-    columns = {
-        "file": files,
-        "label": rows[label].fill_null(""),
-        number: np.arange(len(rows), dtype=np.int32),
-    }
-    return with_columns(rows.select(["offset", "length"]), **columns)
+def _places(files: pa.Array, rows: pa.Table, span: int) -> np.ndarray:
+    """File and offset as one number."""
+    return np.asarray(files.to_numpy() * np.int64(span) + rows["offset"].to_numpy())
+
+
+def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray | None:
+    """The position of each wanted number; None if any is absent."""
+    order = np.argsort(among)
+    found = order[np.searchsorted(among, wanted, sorter=order).clip(max=len(among) - 1)]
+    return found if np.array_equal(among[found], wanted) else None

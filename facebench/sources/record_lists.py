@@ -46,15 +46,17 @@ def add_original_paths(listing: Listing, tree: Tree, stem: str, labels: np.ndarr
     # insightface's lists have a flag of 0 or 1 where the others have a key.
     if pc.max(table["first"]).as_py() <= 1:
         # Its builder passes over lines that are neither aligned nor have landmarks, without using up a key.
-        packed = table.filter(pc.or_(pc.equal(table["first"], 1), table["has_landmarks"]))
-        table = packed if len(table) != len(records) else table
+        if len(table) != len(records):
+            table = table.filter(pc.or_(pc.equal(table["first"], 1), table["has_landmarks"]))
         lines = pa.array(np.argsort(np.argsort(records))) if len(table) == len(records) else None
     else:
         lines = pc.index_in(records, table["first"])
     if lines is None or lines.null_count or not np.array_equal(table["label"].take(lines), labels):
         listing.notes.append(f"{entry['name']} does not match the records in count and labels: not used.")
     else:
-        listing.rows = with_columns(listing.rows, original_path=table["path"].take(lines))
+        in_order = np.array_equal(lines, np.arange(len(table)))
+        paths = table["path"] if in_order else table["path"].take(lines)
+        listing.rows = with_columns(listing.rows, original_path=paths)
 
 
 def _entries(block: Block) -> pa.Table:

@@ -1,12 +1,14 @@
+import io
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import facebench
 from facebench import FacebenchError
-from tests.builders import toy_detector, toy_recogniser
+from tests.builders import crops_of, toy_detector, toy_recogniser
 from tests.datasets import (
     CONTENT,
     IMAGES,
@@ -115,3 +117,26 @@ def test_another_detector_needs_overwrite_only_where_one_was_used():
     with pytest.raises(FacebenchError, match=r"other options \(detector"):
         facebench.prepare("photos", detector=second)
     assert Path("data_manifests/photos.parquet").exists()
+
+
+def packed(images):
+    encoded = []
+    for image in images:
+        image.resize((112, 112)).save(data := io.BytesIO(), "JPEG")
+        encoded.append(data.getvalue())
+    return write_rec("pack", plain_records([n // 5 for n in range(len(encoded))], encoded))
+
+
+def test_crops_with_their_eyes_elsewhere_are_asked_about(drawn):
+    crops = [Image.fromarray(crop) for crop in list(crops_of(drawn.manifest).values())[::4]]
+    assert facebench.prepare(packed(crops), "a.parquet").alignment == "arcface-112"
+    with pytest.raises(FacebenchError, match="eyes are not where"):
+        facebench.prepare(packed(crop.crop((10, 24, 102, 112)) for crop in crops))
+    assert facebench.prepare("pack", aligned=True).kept == len(crops)
+
+
+@pytest.mark.parametrize("box", [(0, 0, 250, 250), (70, 70, 180, 190)])
+def test_real_photos_that_were_only_resized_are_asked_about(shared, box):
+    photos = sorted(shared.lfw.glob("images/*/*.jpg"))[7::130]
+    with pytest.raises(FacebenchError, match="eyes are not where"):
+        facebench.prepare(packed(Image.open(path).crop(box) for path in photos))

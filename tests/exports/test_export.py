@@ -49,7 +49,8 @@ def renamed(identities, keys=None):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("which", ["manifest", "split"])
-def test_an_export_reads_back_equal(drawn, format, which):
+def test_an_export_reads_back_equal(monkeypatch, drawn, format, which):
+    monkeypatch.setattr("facebench.align.treatment.DIGESTED_SAMPLE", 1)
     source = getattr(drawn, which)
     back = facebench.prepare(facebench.export(source, "out", format=format), "back.parquet")
     assert rows_of(back).equals(rows_of(source)) and content_of(back) == content_of(source)
