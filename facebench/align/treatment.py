@@ -57,6 +57,9 @@ class Treatment:
 def choose_treatment(listing: Listing, wishes: Wishes, folder: Path) -> Treatment:
     rows = listing.rows
     no_landmarks = repeated(pa.scalar(None, SCHEMA.field("landmarks").type), len(rows))
+    if listing.alignment and (wishes.realign or wishes.alignment == UNALIGNED):
+        # These places are in the photos that the crops were made from.
+        rows = with_columns(rows, landmarks=no_landmarks).drop_columns({"box"} & set(rows.column_names))
 
     def as_they_are(alignment: str, *, read_all: bool = False, remark: str = "") -> Treatment:
         return Treatment(_flagged(rows, True), alignment, read_all or wishes.verify, False, remark)

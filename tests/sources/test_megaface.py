@@ -104,5 +104,7 @@ def test_the_box_picks_the_face_and_not_the_larger_one_in_the_centre(shared, det
         write(f"set/p{n:02d}/1.jpg.json", box_file(930 + 70, 20 + 70, 110, 120))
         photo.save(f"set/p{n:02d}/1.jpg", quality=95)
         expected.append(np.array(lines[key].split(), float).reshape(5, 2) + np.array([930, 20]))
-    frame = pd.read_parquet(facebench.prepare("set", detector=getattr(shared, detector)))
+    crops = facebench.prepare("set", detector=getattr(shared, detector))
+    assert facebench.prepare(crops, "again.parquet", realign=True, detector=shared.detector).dropped == {}
+    frame = pd.read_parquet(crops)
     assert np.linalg.norm(np.stack(frame.landmarks).reshape(-1, 5, 2) - expected, axis=2).mean(1).max() < 8
