@@ -1,11 +1,12 @@
 from torch import Tensor
 
 from facebench.errors import check_range
-from facebench.losses.base import ClassCounts, CosineLoss
+from facebench.losses.base import ClassCounts
+from facebench.losses.classifier import CosineLoss
 
 
 class CosFace(CosineLoss):
-    """CosFace, also called AM-softmax: a fixed margin off the true class's cosine."""
+    """A fixed margin off the true class's cosine. Also called am-softmax."""
 
     def __init__(
         self, class_counts: ClassCounts, dim: int, scale: float = 64.0, margin: float = 0.35
