@@ -34,7 +34,8 @@ def main() -> None:
     parser.add_argument("detector", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--test", action="store_true")
-    parser.add_argument("--loss", nargs="+", default=["adacm"])
+    parser.add_argument("--loss", nargs="+", default=["adacm"], help="names, or all")
+    parser.add_argument("--broadface", type=int, default=0)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--epochs", type=int, help="0 scores the untrained net")
     arguments = parser.parse_args()
@@ -46,13 +47,19 @@ def main() -> None:
         facebench.prepare(images, work / f"{path.stem}.parquet", detector=arguments.detector, only=path)
         for path in (lists if arguments.test else validation_lists(lists[0], work))
     )
-    for loss in arguments.loss:
+    for loss in facebench.losses.LOSSES if arguments.loss == ["all"] else arguments.loss:
         for seed in arguments.seeds:
-            folder = work / f"{train.manifest.stem}-{loss}-{seed}-{arguments.epochs}"
-            run = facebench.train(train, folder, loss=loss, preset="cpu", seed=seed, epochs=arguments.epochs)
+            folder = work / f"{train.manifest.stem}-{loss}-{seed}-{arguments.epochs}-{arguments.broadface}"
+            options = {
+                "loss": loss,
+                "seed": seed,
+                "epochs": arguments.epochs,
+                "broadface": arguments.broadface,
+            }
+            run = facebench.train(train, folder, preset="cpu", **options)
             rank1, tar = facebench.report(run, on=scored, far=1e-3).results
             print(
-                f"{loss:<8} seed {seed}  rank-1 {rank1['value']:.4f} of {rank1['probes']:,} probes  "
+                f"{loss:<16} seed {seed}  rank-1 {rank1['value']:.4f} of {rank1['probes']:,} probes  "
                 f"TAR@1e-3 {tar['value']:.4f}  {run.seconds:.0f} s",
                 flush=True,
             )

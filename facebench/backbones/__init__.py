@@ -10,13 +10,16 @@ from facebench.backbones.mobilefacenet import MobileFaceNet
 from facebench.backbones.small import SmallNet
 from facebench.runtime.plugins import is_plugin, resolve
 
+IRESNETS = {
+    "iresnet18": (2, 2, 2, 2),
+    "iresnet34": (3, 4, 6, 3),
+    "iresnet50": (3, 4, 14, 3),
+    "iresnet100": (3, 13, 30, 3),
+}
 BACKBONES: dict[str, Callable[[int], nn.Module]] = {
     "small": SmallNet,
     "mobilefacenet": MobileFaceNet,
-    "iresnet18": partial(IResNet, (2, 2, 2, 2)),
-    "iresnet34": partial(IResNet, (3, 4, 6, 3)),
-    "iresnet50": partial(IResNet, (3, 4, 14, 3)),
-    "iresnet100": partial(IResNet, (3, 13, 30, 3)),
+    **{name: partial(IResNet, depths) for name, depths in IRESNETS.items()},
 }
 
 
@@ -27,6 +30,18 @@ def canonical_name(name: str) -> str:
 def create(name: str, dim: int) -> nn.Module:
     """A backbone by name, or as `my_module:MyNet`, which is called with `dim`."""
     return resolve("backbone", canonical_name(name), BACKBONES)(dim)
+
+
+def recognise(weights: dict[str, Tensor]) -> dict[str, str | int]:
+    """The `backbone` and `dim` of an IResNet's state dict; nothing for any other."""
+    depths = tuple(
+        sum(key.startswith(f"layer{stage}.") and key.endswith(".conv1.weight") for key in weights)
+        for stage in range(1, 5)
+    )
+    for name, known in IRESNETS.items():
+        if depths == known and "features.bias" in weights:
+            return {"backbone": name, "dim": weights["features.bias"].numel()}
+    return {}
 
 
 def to_input(crops: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from facebench.backbones.layers import conv_norm
+from facebench.backbones.layers import PReLU, conv_norm
 
 # Expansion, width, repeats, first stride.
 STAGES = ((2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128, 2, 1))
@@ -15,9 +15,9 @@ class Bottleneck(nn.Module):
         self.residual = stride == 1 and inputs == outputs
         self.body = nn.Sequential(
             *conv_norm(inputs, wide, 1),
-            nn.PReLU(wide),
+            PReLU(wide),
             *conv_norm(wide, wide, 3, stride, groups=wide),
-            nn.PReLU(wide),
+            PReLU(wide),
             *conv_norm(wide, outputs, 1),
         )
 
@@ -27,7 +27,7 @@ class Bottleneck(nn.Module):
 
 class MobileFaceNet(nn.Sequential):
     def __init__(self, dim: int) -> None:
-        layers = [*conv_norm(3, 64, 3, 2), nn.PReLU(64), *conv_norm(64, 64, 3, groups=64), nn.PReLU(64)]
+        layers = [*conv_norm(3, 64, 3, 2), PReLU(64), *conv_norm(64, 64, 3, groups=64), PReLU(64)]
         inputs = 64
         for expansion, width, repeats, stride in STAGES:
             for repeat in range(repeats):
@@ -36,7 +36,7 @@ class MobileFaceNet(nn.Sequential):
         super().__init__(
             *layers,
             *conv_norm(inputs, 512, 1),
-            nn.PReLU(512),
+            PReLU(512),
             nn.Conv2d(512, 512, 7, groups=512, bias=False),  # learns a weight for each place in the face
             nn.BatchNorm2d(512),
             nn.Flatten(),

@@ -105,11 +105,13 @@ def split(
 
 
 def export(
-    source: Annotated[Path, Argument(help="A manifest or a split.")],
-    output: Annotated[Path, Option("--output", "-o", help="A folder; for pairs, a file.")],
+    source: Annotated[Path, Argument(help="A manifest, a split or a run folder.")],
+    output: Annotated[Path, Option("--output", "-o", help="A folder; for pairs or a run, a file.")],
     format: Annotated[
         str | None,
-        Option(help="folders, recordio, webdataset, parquet, pairs or bin. Default: by -o, else folders."),
+        Option(
+            help="folders, recordio, webdataset, parquet, pairs, bin or onnx. Default: by -o, else folders."
+        ),
     ] = None,
     role: Annotated[
         str | None, Option(help="Only the train, val or test rows. Default: each apart; for pairs, test.")
@@ -118,8 +120,9 @@ def export(
         int | None, Option(metavar="N", help="How many pairs. Default: 6,000, or as many as possible.")
     ] = None,
     seed: Annotated[int, Option(help="Draws the pairs, and shuffles WebDataset shards.")] = 0,
+    backbone: Annotated[str | None, Option(help="Let a run import this my_module:MyNet.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Write a manifest's images, or verification pairs, in a format that other tools read."""
+    """Write a manifest's images, verification pairs or a run's model in a format that other tools read."""
     emit(facebench.export, locals(), print_exported)

@@ -15,7 +15,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (data.prepare, data.inspect, data.split, train.train, report.report, data.export, report.demo):
+for command in (
+    data.prepare,
+    data.inspect,
+    data.split,
+    train.train,
+    train.losses,
+    report.report,
+    data.export,
+    report.demo,
+):
     app.command()(command)
 
 

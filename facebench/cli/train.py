@@ -1,4 +1,4 @@
-"""`train`."""
+"""`train` and `losses`."""
 
 import json
 from contextlib import suppress
@@ -10,10 +10,13 @@ from typer import Argument, Option
 import facebench
 from facebench.cli.output import Device, Json, emit
 from facebench.errors import FacebenchError
+from facebench.render.losses import print_losses
 from facebench.render.summaries import print_trained
 
 LOSS = "The loss"
 RECIPE = "Overrides of the preset"
+IMBALANCE = "Against imbalance"
+WATCHING = "Watching it train"
 MACHINE = "The machine"
 
 
@@ -26,18 +29,39 @@ def train(
     output: Annotated[
         Path | None, Option("--output", "-o", help="The run folder. Default: runs/MANIFEST-LOSS.")
     ] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of these options. Those given here win.")] = None,
     preset: Annotated[
         str | None, Option(help="cpu, arcface or paper. Default: cpu without a GPU, else arcface.")
     ] = None,
     seed: Annotated[int | None, Option(help="Of the weights, batches and augmentation. Default: 0.")] = None,
-    loss: Annotated[
-        str | None, _in(LOSS, "softmax, cosface (am-softmax), arcface, circle, adacm or my_module:MyLoss.")
-    ] = None,
+    loss: Annotated[str | None, _in(LOSS, "A name from `facebench losses`, or my_module:MyLoss.")] = None,
     margin: Annotated[float | None, _in(LOSS, "Short for --loss-option margin=...")] = None,
     scale: Annotated[float | None, _in(LOSS, "Short for --loss-option scale=...")] = None,
     loss_option: Annotated[
         list[str] | None, _in(LOSS, "Any option of the loss. Repeatable.", metavar="NAME=VALUE")
     ] = None,
+    sample_rate: Annotated[
+        float | None, _in(LOSS, "Partial FC: the share of the classes that a step sees.")
+    ] = None,
+    broadface: Annotated[
+        int | None, _in(LOSS, "Also train the classifier on this many past embeddings.", metavar="QUEUE_SIZE")
+    ] = None,
+    compensate: Annotated[
+        bool | None, _in(LOSS, "Correct the queue for drift. Default: on.", "--compensate/--no-compensate")
+    ] = None,
+    broadface_warmup: Annotated[
+        float | None, _in(LOSS, "The share of steps before the queue starts. Default: 0.1.")
+    ] = None,
+    sampler: Annotated[
+        str | None, _in(IMBALANCE, "instance, sqrt, balanced or pk. Default: instance; pk for pair losses.")
+    ] = None,
+    per_identity: Annotated[
+        int | None, _in(IMBALANCE, "K: images of each person in a pk batch. Default: 4.")
+    ] = None,
+    reweight: Annotated[
+        str | None, _in(IMBALANCE, "Class weights: none, inverse, sqrt or effective.")
+    ] = None,
+    init: Annotated[Path | None, _in(RECIPE, "Start from this run's backbone, or from a model.pt.")] = None,
     backbone: Annotated[
         str | None, _in(RECIPE, "small, mobilefacenet, iresnet18, 34, 50 or 100, or my_module:MyNet.")
     ] = None,
@@ -45,6 +69,9 @@ def train(
     epochs: Annotated[int | None, _in(RECIPE, "Passes over the images.")] = None,
     steps: Annotated[int | None, _in(RECIPE, "Batches in all, in place of --epochs.")] = None,
     batch_size: Annotated[int | None, _in(RECIPE, "Images a step.")] = None,
+    accumulate: Annotated[
+        int | None, _in(RECIPE, "Take each batch in this many parts, to save memory.")
+    ] = None,
     optimizer: Annotated[str | None, _in(RECIPE, "sgd, adam, adamw or muon.")] = None,
     lr: Annotated[float | None, _in(RECIPE, "The peak learning rate.")] = None,
     weight_decay: Annotated[float | None, _in(RECIPE, "As the optimiser defines it.")] = None,
@@ -52,6 +79,17 @@ def train(
     warmup: Annotated[float | None, _in(RECIPE, "The share of steps over which the rate rises.")] = None,
     clip: Annotated[float | None, _in(RECIPE, "The largest gradient norm; 0 for none.")] = None,
     augment: Annotated[str | None, _in(RECIPE, "none, flip or jitter.")] = None,
+    validate: Annotated[
+        list[str] | None,
+        _in(WATCHING, "heldout, identities or pairs=FILE. Repeatable.", metavar="NAME[=PATH]"),
+    ] = None,
+    validate_on: Annotated[
+        Path | None, _in(WATCHING, "The manifest for that. Default: the val rows.")
+    ] = None,
+    validate_every: Annotated[int | None, _in(WATCHING, "Default: each epoch.", metavar="STEPS")] = None,
+    tensorboard: Annotated[
+        bool | None, _in(WATCHING, "Also log to RUN/tensorboard.", "--tensorboard")
+    ] = None,
     device: Device = None,
     precision: Annotated[str | None, _in(MACHINE, "fp32, bf16 or fp16. Default: what pays here.")] = None,
     compile: Annotated[
@@ -65,6 +103,14 @@ def train(
     shortcuts = {name: value for name in ("margin", "scale") if (value := options.pop(name)) is not None}
     options["loss_options"] = dict(map(_parse_option, options.pop("loss_option") or ())) | shortcuts
     emit(facebench.train, options, print_trained)
+
+
+def losses(
+    name: Annotated[str | None, Argument(help="Only this one, or my_module:MyLoss.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the losses, with their options and defaults."""
+    emit(facebench.losses.describe, locals(), print_losses)
 
 
 def _parse_option(text: str) -> tuple[str, Any]:

@@ -24,10 +24,12 @@ class EmbeddingCache:
     def __init__(self, fingerprint: str) -> None:
         root = Path(os.environ.get("FACEBENCH_CACHE") or user_cache_path("facebench"))
         self._folder = root / "embeddings" / __version__ / fingerprint[:32]
-        self._writable = True
+        self._writable = self._readable = bool(fingerprint)
 
     def lookup(self, digests: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Positions in `digests`, which are distinct, with their embeddings: a shard at a time."""
+        if not self._readable:
+            return
         shards = {
             path: column
             for path in sorted(self._folder.glob("*.parquet"))

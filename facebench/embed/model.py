@@ -1,6 +1,7 @@
 """What `report` needs of any model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from facebench.manifest.store import Manifest
 
 
 class Model(ABC):
-    fingerprint: str  # changes whenever the embeddings could
-    trained_on: Manifest | None = None  # known only for our own runs
+    fingerprint = ""  # changes whenever the embeddings could; a model without one is not cached
+    trained_on: Sequence[Manifest] = ()  # known only for our own runs; the latest first
     alignment: str | None = None  # of the crops that it takes; None if it never sees pixels
     flip: bool | None = None  # whether the mirror image's embedding is added; None if unknown
 

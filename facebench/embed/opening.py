@@ -18,7 +18,7 @@ class ModelOptions:
 
 def open_model(path: Path, options: ModelOptions) -> Model:
     if path.is_dir():
-        from facebench.embed.run_model import RunModel
+        from facebench.embed.torch_model import RunModel
 
         return RunModel(path, options.flip, options.device, options.backbone)
     if path.is_file() and path.suffix.lower() == ".onnx":

@@ -20,6 +20,7 @@ from facebench.manifest.identities import number_identities
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import ROLES, with_columns
 from facebench.manifest.store import Manifest, read_manifest
+from facebench.runs.run import Run
 from facebench.runtime.files import PathLike, atomic
 from facebench.runtime.progress import note, progress
 from facebench.sources.tree import ARCHIVE_SUFFIXES, LIST_SUFFIXES
@@ -55,10 +56,21 @@ def export(
     role: str | None = None,
     pairs: int | None = None,
     seed: int = 0,
+    backbone: str | None = None,
     overwrite: bool = False,
 ) -> Exported:
-    """Write a manifest's kept images in another format. Options are as in docs/commands.md."""
+    """Write a manifest's images in another format, or a run as ONNX. Options are as in docs/commands.md."""
     path = Path(output)
+    if Path(source).is_dir():
+        if format not in (None, "onnx") or role or pairs:
+            raise FacebenchError(
+                f"{source} is a folder, and a run is exported only as ONNX. For images, give a manifest."
+            )
+        from facebench.exports.onnx_file import export_onnx
+
+        return Exported(path, "onnx", {}, {}, None, export_onnx(Run(Path(source)), path, backbone, overwrite))
+    if format == "onnx" or path.suffix.lower() == ".onnx" or backbone:
+        raise FacebenchError(f"ONNX is made from a run folder, and {source} is not one. Give the run.")
     format = format or FORMAT_BY_SUFFIX.get(path.suffix.lower(), "folders")
     check_choice("format", format, [*WRITERS, *PAIR_FORMATS])
     if role is not None:

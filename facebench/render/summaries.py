@@ -35,6 +35,8 @@ def print_prepared(console: Console, result: "Prepared") -> None:
 
 def print_exported(console: Console, result: "Exported") -> None:
     console.print(_wrote(result.output, result.up_to_date), soft_wrap=True)
+    if result.format == "onnx":
+        console.print("It takes (batch, 3, 112, 112) RGB as (x - 127.5) / 127.5, as insightface's models do.")
     if result.pairs:
         console.print(f"{result.pairs:,} pairs in ten folds, half of them matched, from:")
     for role, images in result.images.items():
@@ -72,6 +74,13 @@ def print_trained(console: Console, result: "Trained") -> None:
         f"{result.config['backbone']} with {result.config['loss']}: {result.steps:,} steps on "
         f"{result.images:,} images in {result.seconds:,.0f} s{loss}."
     )
+    if result.steps and (seen := result.exposure):
+        small, large = seen["smallest"], seen["largest"]
+        never = f"; {seen['never_drawn']:,} classes never" if seen["never_drawn"] else ""
+        console.print(
+            f"A class of {small['images']:,} was drawn {small['draws']:,.0f} times on average, and one of "
+            f"{large['images']:,} {large['draws']:,.0f} times{never}. classes.parquet has each."
+        )
     _next(console, "report", str(result.run), *(() if result.has_test_rows else ("--on", "TEST_MANIFEST")))
 
 

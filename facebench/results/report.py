@@ -1,7 +1,7 @@
 """The `report` command."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from facebench.errors import FacebenchError, check_choice
 from facebench.manifest.hashing import hash_rows
 from facebench.manifest.schema import ROLES
 from facebench.manifest.store import Manifest, read_manifest
-from facebench.protocols import PROTOCOLS
+from facebench.protocols import PROTOCOLS, ProtocolArgument, parse_protocols
 from facebench.protocols.base import Protocol, Request
 from facebench.protocols.search import unit_vectors
 from facebench.results.overlap import count_trained_identities, mark_trained_images
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     import pandas
 
 FORMAT_VERSION = 1
-
-ProtocolArgument = str | Sequence[str] | Mapping[str, PathLike | None]
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def report(
     if role is not None:
         check_choice("role", role, ROLES)
     fars = _parse_fars(far)
-    asked = _parse_protocols(protocol)
+    asked = parse_protocols(protocol)
     options = ModelOptions(flip, device, preprocess, bgr, backbone)
     opened = {name: open_model(Path(name), options) for name in dict.fromkeys(names)}
 
@@ -76,7 +74,7 @@ def report(
             if opened[name].alignment is not None:
                 manifest.require_crops(opened[name].alignment, name)
         # Models that share a manifest get the same test: an image that any of them saw is no part of it.
-        marked = mark_trained_images(manifest, [m for name in members if (m := opened[name].trained_on)])
+        marked = mark_trained_images(manifest, [m for name in members for m in opened[name].trained_on])
         wanted = asked or _default_protocols(manifest, own_split=on is None and role is None)
         tests = {
             label: PROTOCOLS[name](Request(marked, file, role, allow_overlap))
@@ -102,35 +100,14 @@ def _parse_fars(far: float | Sequence[float]) -> list[float]:
     return fars
 
 
-def _parse_protocols(protocol: ProtocolArgument) -> dict[str, tuple[str, Path | None]]:
-    """Label -> name and file. The label is the name, with the file added where a name is given twice."""
-    if isinstance(protocol, Mapping):
-        protocol = [f"{name}={os.fspath(path)}" if path else name for name, path in protocol.items()]
-    texts = [protocol] if isinstance(protocol, str) else protocol
-    entries = list(dict.fromkeys(text.partition("=")[::2] for text in texts))
-    for name, path in entries:
-        check_choice("protocol", name, PROTOCOLS)
-        if PROTOCOLS[name].takes_file != bool(path):
-            form = f"{name}=FILE" if PROTOCOLS[name].takes_file else f"{name}, with no file"
-            raise FacebenchError(f"Write this protocol as --protocol {form}.")
-    names = [name for name, _ in entries]
-    return {
-        name if names.count(name) == 1 else f"{name}={path}": (
-            name,
-            Path(path).expanduser() if path else None,
-        )
-        for name, path in entries
-    }
-
-
 def _manifests(models: dict[str, Model], on: PathLike | None) -> list[tuple[Manifest, list[str]]]:
     """Each manifest with the models to score on it: --on; else a run's own; else the first run's."""
     if on is not None:
         return [(read_manifest(on), list(models))]
-    first = next((model.trained_on for model in models.values() if model.trained_on), None)
+    first = next((model.trained_on[0] for model in models.values() if model.trained_on), None)
     groups: dict[str, tuple[Manifest, list[str]]] = {}
     for name, model in models.items():
-        manifest = model.trained_on or first
+        manifest = model.trained_on[0] if model.trained_on else first
         if manifest is None and isinstance(model, ReadyEmbeddings):
             manifest = model.as_manifest()
         if manifest is None:

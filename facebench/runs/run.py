@@ -12,7 +12,19 @@ from facebench.manifest.digests import digests_of
 from facebench.manifest.schema import with_columns
 from facebench.manifest.store import Manifest, read_manifest, rebase, write_manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# How every run of format 1 was trained.
+CONFIG_OF_FORMAT_1 = {
+    "init": None,
+    "accumulate": 1,
+    "sampler": "instance",
+    "per_identity": 4,
+    "reweight": "none",
+    "sample_rate": 1.0,
+    "broadface": 0,
+    "compensate": True,
+    "broadface_warmup": 0.1,
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,13 @@ class Run:
     def classes_file(self) -> Path:
         return self.folder / "classes.parquet"
 
+    @property
+    def tensorboard_folder(self) -> Path:
+        return self.folder / "tensorboard"
+
+    def earlier_manifest_file(self, number: int) -> Path:
+        return self.folder / f"manifest-earlier-{number}.parquet"
+
     def record(self) -> dict[str, Any]:
         """Has `config`, `manifest_hash` and, once training has ended, `outcome`."""
         try:
@@ -58,20 +77,35 @@ class Run:
                 )
             if not {"config", "manifest_hash", "outcome"} <= record.keys():
                 raise KeyError
+            if record["format_version"] == 1:
+                record |= {"config": record["config"] | CONFIG_OF_FORMAT_1, "earlier_manifest_hashes": []}
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise FacebenchError(
                 f"{self.folder} is not a run: it has no readable run.json. Make one with `facebench train`."
             ) from None
         return record
 
-    def keep_manifest(self, manifest: Manifest) -> None:
-        """Store a copy that knows every image's bytes, so that `report` need not read the training set."""
+    def finished_record(self) -> dict[str, Any]:
+        if not (record := self.record())["outcome"]:
+            raise FacebenchError(
+                f"{self.folder} has not finished training. Give its `train` command again first."
+            )
+        return record
+
+    def keep_manifests(self, manifest: Manifest, earlier: list[Manifest]) -> None:
+        """Store copies that know every image's bytes, so that `report` need not read the training sets."""
+        for number, other in enumerate(earlier, 1):
+            write_manifest(
+                self.earlier_manifest_file(number),
+                rebase(other.table, other.folder, self.folder),
+                other.metadata,
+            )
         table = manifest.table
         unread = pc.and_(table["dropped"].is_null(), table["digest"].is_null()).combine_chunks()
         if unread.true_count:
             found = digests_of(table.filter(unread), manifest.folder)
             if self.checkpoint_file.exists():
-                before = self.manifest().table["source_digest"].filter(unread)
+                before = read_manifest(self.manifest_file).table["source_digest"].filter(unread)
                 if pc.any(pc.not_equal(before, found)).as_py():
                     raise FacebenchError(
                         f"Images of {manifest.path} have changed since {self.folder} was started. "
@@ -82,9 +116,15 @@ class Run:
             table = with_columns(table, source_digest=pc.replace_with_mask(photos, unread, found))
         write_manifest(self.manifest_file, rebase(table, manifest.folder, self.folder), manifest.metadata)
 
-    def manifest(self) -> Manifest:
-        """The run's own copy of the manifest that it was trained on."""
-        manifest = read_manifest(self.manifest_file)
-        if manifest.content_hash != self.record()["manifest_hash"]:
-            raise FacebenchError(f"{self.manifest_file} has been edited since training. Restore it.")
-        return manifest
+    def manifests(self) -> list[Manifest]:
+        """Copies of what it was trained on: its own manifest, then those behind its first weights."""
+        record = self.record()
+        hashes = {self.manifest_file: record["manifest_hash"]}
+        hashes |= {
+            self.earlier_manifest_file(n): h for n, h in enumerate(record["earlier_manifest_hashes"], 1)
+        }
+        manifests = [read_manifest(path) for path in hashes]
+        for manifest, (path, expected) in zip(manifests, hashes.items(), strict=True):
+            if manifest.content_hash != expected:
+                raise FacebenchError(f"{path} has been edited since training. Restore it.")
+        return manifests

@@ -2,6 +2,8 @@
 
 import copy
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from facebench.errors import check_choice
+from facebench.runtime.memory import recycled_memory
 from facebench.runtime.progress import note
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -36,6 +39,16 @@ class Acceleration:
 
     def place(self, backbone: nn.Module) -> nn.Module:
         return backbone.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    @contextmanager
+    def tuned(self) -> Iterator[None]:
+        """Process-wide settings that pay when every step has the same shapes."""
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            with recycled_memory() if self.device == "cpu" else nullcontext():
+                yield
+        finally:
+            torch.backends.cudnn.benchmark = before
 
     def __str__(self) -> str:
         flags = ["channels-last"] * self.channels_last + ["compiled"] * self.compiled

@@ -1,6 +1,7 @@
-"""Which images each step sees, and how they are varied. Both depend on the seed and the step alone."""
+"""Loading batches of crops, and varying them."""
 
 import signal
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,16 +18,6 @@ MAX_SHIFT = 1 / 28  # of the crop's side
 BRIGHTNESS = 0.35
 CONTRAST = 0.2
 COLOUR = 0.1
-
-
-def epoch_batches(images: int, batch_size: int, seed: int, start: int, stop: int) -> Iterator[np.ndarray]:
-    """Row numbers for steps `start` to `stop`. Each epoch is a new order, less its last part-batch."""
-    per_epoch = images // batch_size
-    for step in range(start, stop):
-        epoch, slot = divmod(step, per_epoch)
-        if slot == 0 or step == start:
-            order = np.random.default_rng([seed, epoch]).permutation(images)
-        yield order[slot * batch_size : (slot + 1) * batch_size]
 
 
 class Crops:
@@ -65,8 +56,9 @@ def _leave_ctrl_c_to_the_trainer(worker: int) -> None:
 
 def load(
     crops: Crops, batches: Iterator[np.ndarray], device: torch.device, workers: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """uint8 crops and labels, on the device."""
+) -> Iterator[tuple[Tensor, Tensor, float]]:
+    """uint8 crops and labels, on the device, and the seconds for which the caller waited."""
+    asked = time.monotonic()
     loader = DataLoader(
         _ErrorsAsValues(crops),
         batch_size=None,
@@ -80,7 +72,12 @@ def load(
         if isinstance(batch, FacebenchError):
             raise batch
         pixels, labels = batch
-        yield pixels.to(device, non_blocking=True), labels.to(device, non_blocking=True)
+        yield (
+            pixels.to(device, non_blocking=True),
+            labels.to(device, non_blocking=True),
+            time.monotonic() - asked,
+        )
+        asked = time.monotonic()
 
 
 def augment(images: Tensor, kind: str) -> Tensor:

@@ -5,8 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from facebench import backbones, losses
-from facebench.errors import FacebenchError, check_choice, check_range
+from facebench.errors import FacebenchError, check_choice, check_range, check_types
+from facebench.losses.broadface import MAX_QUEUE
+from facebench.losses.catalogue import default_sampler
+from facebench.losses.creation import Extras
+from facebench.losses.reweighting import SCHEMES
 from facebench.runtime.files import as_stored
+from facebench.training.samplers import SAMPLERS
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
 SCHEDULES = ("constant", "linear")
@@ -31,8 +36,20 @@ class TrainConfig:
     clip: float = 0.0  # the largest norm of the backbone's gradient; 0 for no clipping
     augment: str = "flip"
     seed: int = 0
+    init: str | None = None  # the hash of the weights that the backbone starts from
+    accumulate: int = 1  # the parts in which a batch goes through the net
+    sampler: str = "instance"
+    per_identity: int = 4  # K, for the sampler pk
+    reweight: str = "none"
+    sample_rate: float = 1.0  # the share of the classes that a step sees
+    broadface: int = 0  # the queue's size
+    compensate: bool = True
+    broadface_warmup: float = 0.1  # the share of the steps before the queue starts to fill
 
     def __post_init__(self) -> None:
+        check_types(self, *(field.name for field in dataclasses.fields(self)))
+        check_choice("sampler", self.sampler, SAMPLERS)
+        check_choice("re-weighting", self.reweight, ("none", *SCHEMES))
         check_choice("optimizer", self.optimizer, OPTIMIZERS)
         check_choice("schedule", self.schedule, SCHEDULES)
         check_choice("augmentation", self.augment, AUGMENTATIONS)
@@ -45,6 +62,42 @@ class TrainConfig:
         check_range("--warmup", self.warmup, 0, 1)
         check_range("--clip", self.clip, 0)
         check_range("--seed", self.seed, 0, 2**63 - 1)
+        check_range("--accumulate", self.accumulate, 1)
+        check_range("--per-identity", self.per_identity, 2, 64)
+        check_range("--sample-rate", self.sample_rate, 1e-6, 1)
+        check_range("--broadface", self.broadface, 0, MAX_QUEUE)
+        check_range("--broadface-warmup", self.broadface_warmup, 0, 1)
+        if self.batch_size % self.accumulate:
+            raise FacebenchError(
+                f"--accumulate splits each batch into equal parts, and {self.accumulate} does not divide "
+                f"--batch-size {self.batch_size}. Change one."
+            )
+
+    def batch_for(self, images: int) -> int:
+        """The batch size for a set of this many images."""
+        part = min(self.batch_size, images) // self.accumulate
+        if part < (fewest := self.per_identity + 1 if self.sampler == "pk" else 2):
+            raise FacebenchError(
+                f"The net would see {part} images at a time, and needs {fewest}. Raise --batch-size, "
+                f"or lower --accumulate{' or --per-identity' * (self.sampler == 'pk')}."
+            )
+        return part * self.accumulate
+
+    def extras(self, steps: int) -> Extras:
+        warmup = round(self.broadface_warmup * steps)
+        return Extras(
+            self.reweight, self.sample_rate, self.broadface, self.compensate, warmup, self.accumulate
+        )
+
+    def describe_loss(self) -> str:
+        parts = {
+            "margins from the counts": self.loss_options.get("margins") == "counts",
+            f"a BroadFace queue of {self.broadface:,}": self.broadface,
+            f"{self.sample_rate:.3g} of the classes a step": self.sample_rate < 1,
+            f"{self.reweight} class weights": self.reweight != "none",
+            f"the {self.sampler} sampler": self.sampler != "instance",
+        }
+        return ", ".join([self.loss, *(text for text, applies in parts.items() if applies)])
 
     def total_steps(self, steps_per_epoch: int) -> int:
         limits = (self.steps, None if self.epochs is None else self.epochs * steps_per_epoch)
@@ -90,6 +143,8 @@ PRESETS = {
 
 def configure(preset: str, overrides: dict[str, Any]) -> TrainConfig:
     """The preset with the overrides that are not None, and with every loss option spelt out."""
+    if not isinstance(preset, str):
+        raise FacebenchError(f"The option preset must be text, not {preset!r}.")
     check_choice("preset", preset, PRESETS)
     for name in overrides:
         check_choice("training option", name, [f.name for f in dataclasses.fields(TrainConfig)])
@@ -99,9 +154,19 @@ def configure(preset: str, overrides: dict[str, Any]) -> TrainConfig:
     if "epochs" in given or "steps" in given:
         given = {"epochs": None, "steps": None} | given
     config = dataclasses.replace(PRESETS[preset], **given)
+    sampler = given.get("sampler", default_sampler(config.loss))
+    needs = {"compensate": "--broadface", "broadface_warmup": "--broadface"} if not config.broadface else {}
+    needs |= {"per_identity": "--sampler pk"} if sampler != "pk" else {}
+    for name, other in needs.items():
+        if getattr(config, name) != getattr(PRESETS[preset], name):
+            raise FacebenchError(
+                f"The option {name} does nothing without {other}. Add that, or leave it out."
+            )
+    evened = sampler != "instance" or config.reweight != "none"
     return dataclasses.replace(
         config,
         loss=losses.canonical_name(config.loss),
-        loss_options=losses.full_options(config.loss, config.loss_options),
+        loss_options=losses.full_options(config.loss, config.loss_options, evened),
         backbone=backbones.canonical_name(config.backbone),
+        sampler=sampler,
     )

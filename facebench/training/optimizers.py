@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from facebench.losses import Loss
 from facebench.training.config import TrainConfig
 
 # Muon's steps have unit spectral norm, and want a larger rate than the AdamW beside it.
@@ -14,11 +15,23 @@ MUON_RATE_RATIO = 3
 
 
 def build_optimizers(config: TrainConfig, backbone: nn.Module, loss: nn.Module) -> list[Optimizer]:
+    optimizers = _optimizers(config, backbone, loss)
+    if isinstance(loss, Loss):
+        loss.attach(optimizers[0])
+    return optimizers
+
+
+def _optimizers(config: TrainConfig, backbone: nn.Module, loss: nn.Module) -> list[Optimizer]:
+    """The first holds the loss's parameters."""
     own = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
     parameters = own + [parameter for parameter in loss.parameters() if parameter.requires_grad]
     shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
     if config.optimizer == "sgd":
-        return [torch.optim.SGD(parameters, momentum=0.9, fused=True, **shared)]
+        sgd = torch.optim.SGD(parameters, momentum=0.9, fused=True, **shared)
+        # Or torch leaves them uninitialised when loss scaling skips the first step.
+        for parameter in parameters:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return [sgd]
     if config.optimizer == "adam":
         return [torch.optim.Adam(parameters, fused=True, **shared)]
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from facebench import backbones
+from facebench.backbones.layers import PReLU
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,11 @@ def test_every_parameter_gets_a_gradient(name):
     assert output.shape == (3, 24)
     output[0].sum().backward()
     assert all(p.grad is not None for p in net.parameters() if p.requires_grad)
+
+
+def test_prelu_has_torchs_values_and_gradients():
+    x = torch.randn(2, 3, 4, 5, dtype=torch.float64).round(decimals=1).requires_grad_()  # some are 0
+    ours, weights = PReLU(3).double(), torch.randn_like(x)
+    ours.weight.data.normal_()
+    outputs = ours(x), torch.nn.functional.prelu(x, ours.weight)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y, [x, ours.weight], weights)) for y in outputs))

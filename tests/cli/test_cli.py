@@ -52,6 +52,14 @@ def test_json_is_one_document_equal_to_the_functions_result(cli, trained):
     assert {row["value"] for row in done.json()["results"] if row["far"] == 1e-9} == {None}
 
 
+def test_losses_lists_each_with_its_options(cli):
+    listed = {loss["name"]: loss for loss in cli("losses", "--json").json()["losses"]}
+    assert list(listed.values()) == facebench.losses().losses and len(listed) == 17
+    assert listed["ldam"]["options"] == {"scale": 30, "margin": 0.5}
+    assert [listed[name]["kind"] for name in ("adacm", "center", "triplet")] == ["cosine", "linear", "pairs"]
+    assert "sub_centers=3" in cli("losses", "subcenter").out
+
+
 def test_loss_options_reach_the_run(cli, drawn):
     options = ["--scale", 32, "--loss-option", "freeze=False", "--loss-option", "max-margin=.5"]
     given = cli("train", drawn.split, "--steps", 1, *options, "--json").json()["config"]["loss_options"]
@@ -85,6 +93,14 @@ def test_the_table_shows_every_model_and_what_stands_behind_each_figure(cli, mon
         ("train WHOLE -o file", "is a file"),
         ("train WHOLE --loss adcm", "Did you mean 'adacm'"),
         ("train WHOLE --backbone resnet50", "Did you mean 'iresnet50'"),
+        ("train WHOLE --accumulate 3", "does not divide"),
+        ("train WHOLE --batch-size 4 --accumulate 4", "1 images at a time"),
+        ("train WHOLE --loss triplet --broadface 8", "needs a cosine classifier"),
+        ("train WHOLE --per-identity 8", "without --sampler pk"),
+        ("train WHOLE --validate heldout", "needs val and train rows"),
+        ("train WHOLE --init nowhere", "does not exist"),
+        ("train WHOLE --config nowhere.toml", "not a file"),
+        ("losses arcfase", "Did you mean 'arcface'"),
         ("train WHOLE --preset fast", "Choose from"),
         ("train WHOLE --device cuda:99", "no device"),
         ("train WHOLE --epochs 1 --steps 1", "not both"),

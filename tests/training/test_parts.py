@@ -1,22 +1,11 @@
-import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from facebench import backbones
 from facebench.training.acceleration import Acceleration, choose_acceleration, fastest
-from facebench.training.batches import augment, epoch_batches
+from facebench.training.batches import augment
 from facebench.training.config import configure
 from facebench.training.optimizers import KernelMuon, rate_factor
-
-
-@given(st.integers(8, 60), st.integers(2, 8), st.integers(0, 40))
-def test_an_epoch_repeats_no_image_and_any_step_can_be_the_first(images, batch_size, start):
-    whole = np.array(list(epoch_batches(images, batch_size, 3, 0, 41)))
-    assert np.array_equal(list(epoch_batches(images, batch_size, 3, start, 41)), whole[start:])
-    epoch = whole[: images // batch_size].ravel()
-    assert len(set(epoch)) == len(epoch) > images - batch_size
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("flip", 0), ("jitter", 0.6)])

@@ -25,9 +25,9 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("loss", losses.LOSSES)
-def test_every_loss_learns_to_tell_new_people_apart(drawn, loss):
-    options = {"loss": loss, "batch_size": 32, "device": "cpu"}
+@pytest.mark.parametrize("options", [*({"loss": name} for name in losses.LOSSES), {"broadface": 96}], ids=str)
+def test_every_loss_learns_to_tell_new_people_apart(drawn, options):
+    options = options | {"batch_size": 32, "device": "cpu"}
     runs = [facebench.train(drawn.split, f"run{epochs}", epochs=epochs, **options) for epochs in (0, 10)]
     rows = facebench.report(runs, protocol="identities", far=0.1).results
     untrained, learned = (row["value"] for row in rows if row["metric"] == "tar")
@@ -40,6 +40,8 @@ def test_every_loss_learns_to_tell_new_people_apart(drawn, loss):
         (signal.SIGKILL, {}),
         (signal.SIGINT, {"optimizer": "sgd", "clip": 5.0, "loss": "softmax"}),
         (signal.SIGTERM, {"optimizer": "adam", "precision": "fp32"}),
+        (signal.SIGKILL, {"broadface": 40, "broadface_warmup": 0, "sample_rate": 0.9, "sampler": "sqrt"}),
+        (signal.SIGTERM, {"loss": "curricularface", "broadface": 40, "accumulate": 2, "validate": "heldout"}),
     ],
 )
 def test_a_stopped_run_carries_on_bit_for_bit(drawn, stop, options):
@@ -142,6 +144,13 @@ def test_a_users_backbone_is_imported_only_when_the_user_names_it(drawn):
     with pytest.raises(FacebenchError, match="never imports code"):
         facebench.report("run")
     assert facebench.report("run", backbone="own_net:Net").results[0]["value"] > 0
+
+
+def test_a_backbone_that_ignores_dim_is_named(drawn):
+    with pytest.raises(
+        FacebenchError, match=r"must give \(batch, 16\) embeddings, and gives \(2, 3, 112, 112\)"
+    ):
+        facebench.train(drawn.split, backbone="torch.nn:Identity", **QUICK)
 
 
 def test_an_image_that_changed_is_one_message_even_from_a_loader_process(monkeypatch):

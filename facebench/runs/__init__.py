@@ -1,0 +1,1 @@
+"""The run folder, and the weights in it."""
