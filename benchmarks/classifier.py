@@ -18,7 +18,7 @@ from harness import time_python
 
 BATCH = DIM = 512
 BASELINES = ("pytorch-metric-learning", "plain")
-SECONDS_A_CASE = 2
+SECONDS_A_CASE = 4
 
 
 def make_loss(name: str, classes: int, options: dict):

@@ -5,6 +5,7 @@ formula, the softmax and back while it is in the cache, and is overwritten by it
 give the gradients of the embeddings and the centres. No cosine is computed twice, and only one block is held.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ from torch import Tensor
 from facebench.losses.engine.centres import SHORTEST, Centres
 from facebench.losses.engine.gradients import pull_back, with_gradients
 from facebench.losses.engine.hardware import allocate, tiling_for
+
+# A queue's many rows repay larger blocks, since each block reads all the centres.
+QUEUE_BLOCK_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ def cross_entropy(
     groups = [replay.rows, batch] if replay and replay.rows else [batch]
     tiling = tiling_for(centres.device)
     row_bytes = len(centres.matrices) * centres.count * centres.fast.itemsize
-    height = max(1, max(tiling.block_bytes, sum(m.nbytes for m in centres.matrices)) // row_bytes)
-    height = min(height, max(len(rows.labels) for rows in groups))
+    room = max(tiling.block_bytes, sum(m.nbytes for m in centres.matrices) // 2)
+    room *= QUEUE_BLOCK_FACTOR if len(groups) > 1 else 1
+    longest = max(len(rows.labels) for rows in groups)
+    height = math.ceil(longest / math.ceil(longest / max(1, room // row_bytes)))
     # Each thread of a reduction takes whole rows.
     strip = max(1, tiling.strip // centres.count // torch.get_num_threads()) * torch.get_num_threads()
     if not formula.row_wise:

@@ -13,13 +13,13 @@ ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class Tiling:
-    block_bytes: int  # of cosines held at once; as many as the centres take are always allowed
+    block_bytes: int  # of cosines held at once; half the centres' size is always allowed
     tile: int  # numbers in the centres of one matrix product
     strip: int  # cosines that a formula sees at once
 
 
 # A CPU wants pieces that fit its cache; a GPU wants few kernel launches.
-CPU_TILING = Tiling(block_bytes=384 << 20, tile=1 << 20, strip=1 << 20)
+CPU_TILING = Tiling(block_bytes=96 << 20, tile=1 << 20, strip=1 << 20)
 GPU_TILING = Tiling(block_bytes=512 << 20, tile=1 << 26, strip=1 << 25)
 
 
