@@ -42,6 +42,24 @@ def test_the_python_example(monkeypatch):
     assert scope["table"].model.nunique() == 2
 
 
+def test_the_config_file_example(drawn):
+    Path("recipe.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
+    )
+    config = facebench.train(drawn.split, config="recipe.toml", steps=2).config
+    assert (config["sampler"], config["loss_options"]["margin"]) == ("sqrt", 0.4)
+
+
+def test_every_loss_and_its_options_are_documented():
+    page = (ROOT / "docs/losses.md").read_text()
+    assert [
+        w
+        for loss in facebench.losses().losses
+        for w in (loss["name"], *loss["options"])
+        if f"`{w}`" not in page
+    ] == []
+
+
 def test_the_loss_examples(drawn, cli):
     loop, own_loss = examples("docs/losses.md")
     net, batch = torch.nn.Linear(4, 512), (torch.randn(3, 4), torch.tensor([0, 1, 1]))

@@ -13,14 +13,14 @@ class AdaptiveFace(LearnedMargins):
         dim: int,
         scale: float = 64.0,
         margin: float = 0.4,
-        min_margin: float = 0.2,
-        max_margin: float = 0.6,
+        min_margin: float | None = None,
+        max_margin: float = 0.5,
         reward: float = 50 / 64,
         kappa: float = 0.1,
         margins: str = "learned",
         freeze: bool = False,
     ) -> None:
-        bounds = (min_margin, max_margin)
+        bounds = (margin if min_margin is None else min_margin, max_margin)
         super().__init__(
             class_counts,
             dim,

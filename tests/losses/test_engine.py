@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from hypothesis import given
@@ -9,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from facebench import FacebenchError, losses
 from facebench.losses import CosineLoss
 from facebench.losses.engine import hardware
-from tests.losses.formulas import CLASSIFIERS, COUNTS, LABELS, assert_same, setup, slow_loss
+from tests.losses.formulas import CLASSIFIERS, COSINE, COUNTS, LABELS, assert_same, setup, slow_loss
 
 
 def plain(loss, embeddings, labels):
@@ -154,3 +156,17 @@ def test_a_label_outside_the_classes_is_an_error(label, sample_rate):
     loss, embeddings = setup("arcface", sample_rate=sample_rate)
     with pytest.raises((IndexError, RuntimeError), match="out of"):
         loss(embeddings[:2], torch.tensor([0, label]))
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_step_neither_mixes_devices_nor_waits_for_one(name, monkeypatch):
+    """The meta device stands in for a GPU: it has no values to read, and refuses the CPU's tensors."""
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    loss = losses.create(name, COUNTS, 4, reweight="sqrt", broadface=12 * (name in COSINE))
+    loss(torch.randn(len(LABELS), 4), LABELS)
+    loss.after_step()
+    embeddings = torch.randn(len(LABELS), 4, device="meta", requires_grad=True)
+    loss.to("meta")(embeddings, LABELS.to("meta")).backward()
+    loss.after_step()
+    assert embeddings.grad.is_meta and loss.weight.grad.is_meta
