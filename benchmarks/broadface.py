@@ -1,6 +1,6 @@
 """How near BroadFace's queue stays to freshly computed embeddings, with and without compensation.
 
-python benchmarks/broadface.py MANIFEST [--loss NAME] [--queue N] [--epochs N]
+python benchmarks/broadface.py MANIFEST [--loss NAME] [--queue N] [--epochs N] [--optimizer NAME --lr RATE]
 
 It watches a real `train` run with the `cpu` preset. A few times, the inputs that made the queue's entries go
 through the net again, in the same batches, so that any difference is the net's own drift.
@@ -48,6 +48,8 @@ def main() -> None:
     parser.add_argument("--loss", default="arcface")
     parser.add_argument("--queue", type=int, default=16 * BATCH, help=f"a multiple of {BATCH}")
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--optimizer")
+    parser.add_argument("--lr", type=float)
     arguments = parser.parse_args()
 
     def watched_fit(run, config, backbone, loss, crops, sampler, conditions):
@@ -55,6 +57,9 @@ def main() -> None:
         return loop.fit(run, config, backbone, loss, crops, sampler, conditions)
 
     options = {"loss": arguments.loss, "broadface": arguments.queue, "epochs": arguments.epochs}
+    options |= {"optimizer": arguments.optimizer, "lr": arguments.lr}
+    if arguments.optimizer == "sgd":
+        options |= {"weight_decay": 5e-4, "clip": 5.0}  # as in the `arcface` preset
     with tempfile.TemporaryDirectory() as folder, patch("facebench.training.train.fit", watched_fit):
         facebench.train(arguments.manifest, folder, preset="cpu", device="cpu", compile=False, **options)
 

@@ -14,6 +14,7 @@ from facebench.manifest.store import Manifest
 class Model(ABC):
     fingerprint = ""  # changes whenever the embeddings could; a model without one is not cached
     trained_on: Sequence[Manifest] = ()  # known only for our own runs; the latest first
+    caveats: Sequence[str] = ()  # what a reader of its scores must know
     alignment: str | None = None  # of the crops that it takes; None if it never sees pixels
     flip: bool | None = None  # whether the mirror image's embedding is added; None if unknown
 

@@ -38,6 +38,10 @@ class RunModel(TorchModel):
         backbone, target = trained_backbone(run, allowed_backbone), pick_device(device)
         super().__init__(path, backbone.to(target, memory_format=torch.channels_last), target, flip)  # type: ignore[call-overload]
         self._config = run.record()["config"]
+        if not run.record()["training_known"]:
+            self.caveats = [
+                f"{path} started from weights whose training images are not known, and may be in this test."
+            ]
         self.trained_on = run.manifests()
         self.alignment = self.trained_on[0].alignment
         # The same weights may give other embeddings after a change to a user's own code.

@@ -1,7 +1,7 @@
 """What the trainer expects of a loss."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -34,6 +34,15 @@ class Loss(nn.Module):
 
     def create_weight(self, classes: int, dim: int) -> None:
         self.weight = nn.Parameter(torch.randn(classes, dim).mul_(0.01))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`.half()` spares margins and running statistics, whose steps half precision would round away."""
+        small = {name: b for name, b in self.named_buffers(recurse=False) if b.ndim < 2}
+        super()._apply(fn, recurse)
+        for name, before in small.items():
+            if (after := getattr(self, name)).dtype in (torch.float16, torch.bfloat16):
+                setattr(self, name, before.to(after.device))
+        return self
 
     def attach(self, optimizer: Optimizer) -> None:
         """Called once with the optimiser of its parameters. Only a loss that samples its classes needs it."""

@@ -95,11 +95,11 @@ def full_options(name: str, given: dict[str, Any], evened: bool = False) -> dict
     a sampler or re-weighting hides the classes' sizes from the loss."""
     parameters = own_options(name)
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    if evened:
-        changed = getattr(find(name), "defaults_when_evened", {})
-        defaults |= {option: value for option, value in changed.items() if option in defaults}
     names = [p.name for p in parameters]
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if evened:
+        changed = getattr(find(name), "defaults_when_evened", {})
+        defaults |= {option: value for option, value in changed.items() if open_ended or option in defaults}
     for option, value in given.items():
         if not names:
             raise FacebenchError(f"The loss '{name}' has no options. Leave out '{option}'.")

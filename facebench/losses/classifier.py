@@ -1,21 +1,23 @@
 """The base of every softmax-type loss: from its formula to the engine."""
 
-import copy
 import inspect
 from collections.abc import Callable
-from functools import cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.optim import Optimizer
 
 from facebench.errors import FacebenchError, check_range
 from facebench.losses.base import ClassCounts, Loss
 from facebench.losses.engine.centres import Centres
 from facebench.losses.engine.cross_entropy import Formula, Replay, Rows, cross_entropy
-from facebench.losses.partial_fc import sample_classes, spare_unsampled
+from facebench.losses.partial_fc import ClassSampling
+from facebench.losses.trial import obstacle_to_tiling
 from facebench.runtime.progress import note
+
+ALL = slice(None)
 
 
 class CosineLoss(Loss):
@@ -29,17 +31,17 @@ class CosineLoss(Loss):
 
     scale: float | Tensor
     weight_by_label: Tensor | None
-    class_sample_rate = 1.0  # the share of the classes that a training step sees
-    broadface_replay: Replay | None = None  # set by BroadFace, for the length of a call
+    class_sampling: ClassSampling | None = None
+    broadface_replay: Replay | None = None  # set for the length of a call
 
     def __init__(self, class_counts: ClassCounts, dim: int, scale: float) -> None:
         super().__init__(class_counts, dim)
         check_range("scale", scale, 1e-3, 1e4)
         self.scale = scale
         self.register_buffer("weight_by_label", None, persistent=False)
-        self._row_wise: bool | None = None
-        self._attached = False
+        self._classified = self._noted_untiled = False
         self._observed: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.register_forward_hook(_check_classified)
 
     def _unchanged(self, cosine: Tensor, labels: Tensor) -> Tensor:
         return cosine
@@ -64,9 +66,8 @@ class CosineLoss(Loss):
         return self.training and torch.is_grad_enabled()
 
     def weighted_rows(self, embeddings: Tensor, labels: Tensor) -> Rows:
-        return Rows(
-            embeddings, labels, None if self.weight_by_label is None else self.weight_by_label[labels]
-        )
+        weights = None if self.weight_by_label is None else self.weight_by_label[labels]
+        return Rows(embeddings, labels, weights)
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         if torch.compiler.is_compiling():  # the engine runs autograd itself, which cannot be traced
@@ -76,35 +77,29 @@ class CosineLoss(Loss):
                 f"The loss takes embeddings of shape (batch, {self.weight.shape[1]}) and labels of shape "
                 f"(batch,), not {tuple(embeddings.shape)} and {tuple(labels.shape)}."
             )
-        labels = labels.long()
-        classes = None
-        if self.class_sample_rate < 1 and self.is_learning:
-            needed = (
-                torch.cat([labels, self.broadface_replay.rows.labels])
-                if self.broadface_replay and self.broadface_replay.rows
-                else labels
-            )
-            classes = sample_classes(needed, len(self.weight), self.class_sample_rate)
-        centres = Centres(self.weight_matrices(), classes, self.normalised)
-        value, cosine = cross_entropy(
-            self._formula(classes), centres, self.weighted_rows(embeddings, labels), self.broadface_replay
-        )
+        self._classified = True
+        batch, replay = self.weighted_rows(embeddings, labels.long()), self.broadface_replay
+        if self._can_be_tiled():
+            classes = None
+            if self.class_sampling and self.is_learning:
+                queued = [replay.rows.labels] if replay and replay.rows else []
+                classes = self.class_sampling.draw(torch.cat([batch.labels, *queued]))
+            centres = Centres(self.weight_matrices(), classes, self.normalised)
+            value, cosine = cross_entropy(self._formula(classes), centres, batch, replay)
+        else:
+            value, cosine = self._untiled(batch)
         if self.is_learning and type(self).adapt_to_step is not CosineLoss.adapt_to_step:
             norm = embeddings.detach().to(cosine.dtype).norm(dim=1, keepdim=True)
-            self._observed.append((cosine, labels[:, None], norm))
+            self._observed.append((cosine, batch.labels[:, None], norm))
         return value
 
     def attach(self, optimizer: Optimizer) -> None:
-        if self.class_sample_rate < 1:
-            spare_unsampled(optimizer, self.class_parameters())
-        self._attached = True
+        if self.class_sampling:
+            self.class_sampling.attach(optimizer, self.class_parameters())
 
     def after_step(self) -> None:
-        if self.class_sample_rate < 1 and not self._attached:
-            raise FacebenchError(
-                "With sample_rate, call loss.attach(optimizer) once before training, so that the optimiser "
-                "leaves the classes that were not sampled alone."
-            )
+        if self.class_sampling:
+            self.class_sampling.end_step(self.class_parameters())
         if self._observed:
             self.adapt_to_step(*(torch.cat(parts) for parts in zip(*self._observed, strict=True)))
             self._observed.clear()
@@ -118,59 +113,79 @@ class CosineLoss(Loss):
             return self.scale * logit if learned else logit
 
         def others(cosine: Tensor, labels: Tensor, norm: Tensor, target: Tensor) -> Tensor:
-            columns = slice(None) if classes is None else classes
+            columns = ALL if classes is None else classes
             unscaled = target / self.scale if learned else target
             logits = _call(self.others, cosine, labels, norm=norm, target=unscaled, classes=columns)
             return self.scale * logits if learned else logits
 
-        if self._row_wise is None:
-            self._row_wise = _is_row_wise(self)
-        reshapes = learned or type(self).others is not CosineLoss.others
-        return Formula(
-            1.0 if learned else float(self.scale), target, others if reshapes else None, self._row_wise
+        reshapes = learned or self.others != self._unchanged
+        return Formula(1.0 if learned else float(self.scale), target, others if reshapes else None)
+
+    def _can_be_tiled(self) -> bool:
+        """A user's formula is tried at every call, since one may change its ways as training goes on."""
+        if all(half.__module__.startswith(f"{__package__}.") for half in (self.target, self.others)):
+            return True
+        exact = torch.promote_types(self.weight.dtype, torch.float32)
+        cosine = torch.linspace(0.3, -0.2, len(self.weight), dtype=exact, device=self.weight.device)[None]
+        if not (obstacle := obstacle_to_tiling(self, _trial_logits, cosine)):
+            return True
+        problem = f"The formula of {type(self).__name__} {obstacle}"
+        remedy = "Keep running statistics in adapt_to_step(), and use only each row's own values."
+        if self.class_sampling or self.broadface_replay:
+            raise FacebenchError(f"{problem}, so it cannot take BroadFace or sampled classes. {remedy}")
+        if not self._noted_untiled:
+            note(f"{problem}, so it gets whole batches, which is slower. {remedy}")
+            self._noted_untiled = True
+        return False
+
+    def _untiled(self, batch: Rows) -> tuple[Tensor, Tensor]:
+        """For a formula that must be called once, on the whole matrix."""
+        exact = torch.promote_types(self.weight.dtype, torch.float32)
+        unit: Callable[[Tensor], Tensor] = functional.normalize if self.normalised else torch.clone
+        embeddings, column = batch.embeddings.to(exact), batch.labels[:, None]
+        faces, centres = unit(embeddings), [unit(matrix.to(exact)) for matrix in self.weight_matrices()]
+        own = torch.stack(
+            [(faces * c.index_select(0, batch.labels)).sum(1, keepdim=True) for c in centres]
+        ).amax(0)
+        cosine = torch.stack([functional.linear(faces, c).to(exact) for c in centres]).amax(0)
+        target, others = _halves(
+            self, own.clone(), cosine.clone(), column, embeddings.norm(dim=1, keepdim=True)
         )
+        losses = functional.cross_entropy(
+            self.scale * others.scatter(1, column, target), batch.labels, reduction="none"
+        )
+        return (losses if batch.weights is None else losses * batch.weights).mean(), own.detach()
+
+
+def _halves(
+    loss: CosineLoss, own: Tensor, cosine: Tensor, labels: Tensor, norm: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`others` goes first, unless it asks for the target."""
+    if "target" in _extra_arguments(loss.others):
+        target = _call(loss.target, own, labels, norm=norm)
+        return target, _call(loss.others, cosine, labels, norm=norm, target=target, classes=ALL)
+    others = _call(loss.others, cosine, labels, norm=norm, classes=ALL)
+    return _call(loss.target, own, labels, norm=norm), others
+
+
+def _trial_logits(loss: CosineLoss, cosine: Tensor, labels: Tensor, norm: Tensor) -> Tensor:
+    return torch.cat(_halves(loss, cosine.gather(1, labels), cosine, labels, norm), 1)
 
 
 def _call(method: Callable[..., Tensor], cosine: Tensor, labels: Tensor, **offered: Tensor | slice) -> Tensor:
-    wanted = _extra_arguments(getattr(method, "__func__", method))
+    wanted = _extra_arguments(method)
     return method(cosine, labels, **{name: value for name, value in offered.items() if name in wanted})
 
 
-@cache
-def _extra_arguments(function: Callable[..., Tensor]) -> list[str]:
-    return list(inspect.signature(function).parameters)[3:]
+def _extra_arguments(method: Callable[..., Tensor]) -> list[str]:
+    return list(inspect.signature(method).parameters)[2:]
 
 
-@torch.no_grad()
-def _is_row_wise(loss: CosineLoss) -> bool:
-    """Whether `others` gives the same a row at a time. One that uses the batch's statistics, or keeps state,
-    would otherwise change with the tile size. Tried on a copy, so that its state stays as it is."""
-    if type(loss).others is CosineLoss.others:
-        return True
-    classes, device = len(loss.class_counts), loss.weight.device
-    dtype = torch.promote_types(loss.weight.dtype, torch.float32)
-    steps = torch.arange(3, device=device)[:, None]
-    cosine = torch.linspace(-0.2, 0.3, classes, device=device, dtype=dtype) + 0.2 * steps
-    labels, norm, target = steps % classes, 10 + 10 * steps.to(dtype), 0.1 + 0.1 * steps.to(dtype)
-    try:
-        with torch.random.fork_rng([]):
-            trial = copy.deepcopy(
-                loss, {id(shared): shared for shared in [*loss.parameters(), loss.broadface_replay]}
-            )
-            whole, *parts = (
-                _call(
-                    trial.others,
-                    cosine[r].clone(),
-                    labels[r],
-                    norm=norm[r],
-                    target=target[r],
-                    classes=slice(None),
-                )
-                for r in (slice(3), slice(1), slice(1, 3))
-            )
-        alike = torch.allclose(whole, torch.cat(parts), rtol=1e-6, atol=1e-7)
-    except (RuntimeError, IndexError):  # such as a tensor that it keeps for the whole batch
-        alike = False
-    if not alike:
-        note(f"{type(loss).__name__}.others depends on more than its own row, so it gets whole batches.")
-    return alike
+def _check_classified(loss: CosineLoss, *_: Any) -> None:
+    if not loss._classified and (
+        loss.class_sampling or loss.broadface_replay or loss.weight_by_label is not None
+    ):
+        raise FacebenchError(
+            f"{type(loss).__name__}.forward does not call super().forward, so BroadFace, sampled classes and "
+            "re-weighting would do nothing. State the loss as `target` and `others`, or leave them out."
+        )

@@ -9,6 +9,7 @@ from facebench.losses.base import ClassCounts, Loss
 from facebench.losses.broadface import BroadFace
 from facebench.losses.catalogue import find, full_options, own_options
 from facebench.losses.classifier import CosineLoss
+from facebench.losses.partial_fc import ClassSampling
 from facebench.losses.reweighting import class_weights
 
 
@@ -40,7 +41,8 @@ def build(name: str, class_counts: ClassCounts, dim: int, options: dict[str, Any
             raise FacebenchError(
                 f"Re-weighting and sampling classes need a classifier, which '{name}' is not. Leave them out."
             )
-        loss.class_sample_rate = extras.sample_rate
+        if extras.sample_rate < 1:
+            loss.class_sampling = ClassSampling(len(loss.weight), extras.sample_rate)
         if extras.reweight != "none":
             loss.weight_by_label = class_weights(loss.class_counts, extras.reweight)
     if extras.broadface:

@@ -75,12 +75,9 @@ def print_trained(console: Console, result: "Trained") -> None:
         f"{result.images:,} images in {result.seconds:,.0f} s{loss}."
     )
     if result.steps and (seen := result.exposure):
-        small, large = seen["smallest"], seen["largest"]
-        never = f"; {seen['never_drawn']:,} classes never" if seen["never_drawn"] else ""
-        console.print(
-            f"A class of {small['images']:,} was drawn {small['draws']:,.0f} times on average, and one of "
-            f"{large['images']:,} {large['draws']:,.0f} times{never}. classes.parquet has each."
-        )
+        ends = {seen[end]["images"]: seen[end]["draws"] for end in ("smallest", "largest")}
+        draws = ", ".join(f"{mean:,.1f} at size {size:,}" for size, mean in ends.items())
+        console.print(f"Mean draws of a class: {draws}. Classes never drawn: {seen['never_drawn']:,}.")
     _next(console, "report", str(result.run), *(() if result.has_test_rows else ("--on", "TEST_MANIFEST")))
 
 

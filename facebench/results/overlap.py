@@ -14,16 +14,24 @@ from facebench.protocols.base import TRAINED_ON
 
 
 def mark_trained_images(test: Manifest, trainings: Sequence[Manifest]) -> Manifest:
-    """Adds the column TRAINED_ON. Images match by their bytes, as photos or as crops, not by name."""
-    trained = np.zeros(len(test.table), bool)
-    if trainings:
-        known = pa.concat_arrays([d for m in trainings for d in _digests(m.training_rows(), m)]).drop_null()
+    """Adds the column TRAINED_ON."""
+    trained = same_images(test, [(manifest.training_rows(), manifest) for manifest in trainings])
+    return dataclasses.replace(test, table=test.table.append_column(TRAINED_ON, pa.array(trained)))
+
+
+def same_images(test: Manifest, others: Sequence[tuple[pa.Table, Manifest]]) -> np.ndarray:
+    """Which rows of `test` are among those rows of other manifests: by their bytes, as photos or as crops."""
+    found = np.zeros(len(test.table), bool)
+    if digest_lists := [
+        digests for rows, manifest in others if len(rows) for digests in _digests(rows, manifest)
+    ]:
+        known = pa.concat_arrays(digest_lists).drop_null()
         kept = test.table["dropped"].is_null().to_numpy()
         for digests in _digests(test.kept(), test):
             # The test is the smaller side, so it is the one that goes into a hash table.
             seen = known.filter(pc.is_in(known, digests.drop_null()))
-            trained[kept] |= pc.is_in(digests, seen).to_numpy(zero_copy_only=False)
-    return dataclasses.replace(test, table=test.table.append_column(TRAINED_ON, pa.array(trained)))
+            found[kept] |= pc.is_in(digests, seen).to_numpy(zero_copy_only=False)
+    return found
 
 
 def count_trained_identities(marked: Manifest, rows: pa.Table) -> int:

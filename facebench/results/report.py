@@ -132,6 +132,7 @@ def _score(
     found: Report,
 ) -> None:
     """Add one model's rows and notes to `found`."""
+    found.notes.extend(model.caveats)
     rows = pa.concat_tables(test.rows for test in tests.values())
     keys = rows["key"].combine_chunks().dictionary_encode()
     rows = rows.take(np.unique(keys.indices.to_numpy(), return_index=True)[1])

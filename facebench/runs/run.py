@@ -78,7 +78,11 @@ class Run:
             if not {"config", "manifest_hash", "outcome"} <= record.keys():
                 raise KeyError
             if record["format_version"] == 1:
-                record |= {"config": record["config"] | CONFIG_OF_FORMAT_1, "earlier_manifest_hashes": []}
+                record |= {
+                    "config": record["config"] | CONFIG_OF_FORMAT_1,
+                    "earlier_manifest_hashes": [],
+                    "training_known": True,
+                }
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise FacebenchError(
                 f"{self.folder} is not a run: it has no readable run.json. Make one with `facebench train`."

@@ -11,6 +11,7 @@ from facebench.losses.catalogue import default_sampler
 from facebench.losses.creation import Extras
 from facebench.losses.reweighting import SCHEMES
 from facebench.runtime.files import as_stored
+from facebench.runtime.progress import note
 from facebench.training.samplers import SAMPLERS
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
@@ -158,10 +159,9 @@ def configure(preset: str, overrides: dict[str, Any]) -> TrainConfig:
     needs = {"compensate": "--broadface", "broadface_warmup": "--broadface"} if not config.broadface else {}
     needs |= {"per_identity": "--sampler pk"} if sampler != "pk" else {}
     for name, other in needs.items():
-        if getattr(config, name) != getattr(PRESETS[preset], name):
-            raise FacebenchError(
-                f"The option {name} does nothing without {other}. Add that, or leave it out."
-            )
+        if getattr(config, name) != (usual := getattr(PRESETS[preset], name)):
+            note(f"The option {name} does nothing without {other}.")
+            config = dataclasses.replace(config, **{name: usual})
     evened = sampler != "instance" or config.reweight != "none"
     return dataclasses.replace(
         config,

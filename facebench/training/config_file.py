@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from facebench.errors import FacebenchError, check_choice
+from facebench.losses import canonical_name
 from facebench.runtime.plugins import is_plugin
 
 MAX_BYTES = 1 << 20
@@ -23,12 +24,29 @@ def merge_config_file(path: Path, given: dict[str, Any], known: Collection[str])
             f"In {path}, loss_options must be a table: [loss_options], then NAME = VALUE lines."
         )
     own = {name.replace("-", "_"): value for name, value in own.items()}
-    own |= {name: options.pop(name) for name in ("margin", "scale") if name in options}
+    for name in {"margin", "scale"} & options.keys():
+        if name in own:
+            raise FacebenchError(f"{path} gives {name} twice, once under [loss_options]. Keep one.")
+        own[name] = options.pop(name)
+    for name in {"loss", "backbone"} & options.keys():
+        if not isinstance(options[name], str):
+            raise FacebenchError(
+                f'In {path}, write {name} = "NAME". Options of the loss go under [loss_options].'
+            )
+    if (
+        own
+        and "loss" in options
+        and canonical_name(given.get("loss", options["loss"])) != canonical_name(options["loss"])
+    ):
+        raise FacebenchError(
+            f"The loss options in {path} are for {options['loss']}, not {given['loss']}. Move them to the "
+            "command line or, if they are for any loss, leave `loss` out of the file."
+        )
     for name, value in options.items():
         check_choice(f"option in {path}", name, known)
         if name in PATHS:
             options[name] = path.parent / Path(str(value)).expanduser()
-        if name in ("loss", "backbone") and name not in given and is_plugin(str(value)):
+        if name in ("loss", "backbone") and name not in given and is_plugin(value):
             _check_is_the_users_own(path, name, value)
     if "validate" in options:
         texts = options["validate"] if isinstance(options["validate"], list) else [options["validate"]]

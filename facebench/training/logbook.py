@@ -8,6 +8,20 @@ from typing import Any
 from facebench.errors import FacebenchError
 from facebench.runs.run import Run
 
+LOG_EVERY_STEPS = 50
+
+
+def final_loss(run: Run, steps: int, steps_per_epoch: int) -> float | None:
+    """The mean since the last regular line, so that neither a stop nor a validation changes it."""
+    if not steps:
+        return None
+    since = done = max((steps - 1) // every * every for every in (LOG_EVERY_STEPS, steps_per_epoch))
+    total = 0.0
+    for line in map(json.loads, run.metrics_file.read_text(encoding="utf-8").splitlines()):
+        if line["step"] > since:
+            total, done = total + line["loss"] * (line["step"] - done), line["step"]
+    return total / (done - since) if done > since else None
+
 
 def require_tensorboard() -> None:
     if not find_spec("tensorboard"):

@@ -18,13 +18,12 @@ from facebench.training.acceleration import Acceleration
 from facebench.training.batches import Crops, augment, load
 from facebench.training.checkpoints import load_checkpoint, save_checkpoint
 from facebench.training.config import TrainConfig
-from facebench.training.logbook import Logbook
+from facebench.training.logbook import LOG_EVERY_STEPS, Logbook
 from facebench.training.optimizers import build_optimizers, rate_factor
 from facebench.training.samplers import Sampler
 from facebench.training.signals import held_stops
 from facebench.training.validation import Validation
 
-LOG_EVERY_STEPS = 50
 # A checkpoint at each epoch's end, unless epochs are so short that saving would take more than this share.
 MAX_CHECKPOINT_SHARE = 0.02
 MAX_CHECKPOINT_SECONDS = 600
@@ -58,6 +57,8 @@ def fit(
     scaler = torch.amp.GradScaler(device.type, enabled=acceleration.precision == "fp16")
     per_epoch = sampler.steps_per_epoch
     total = config.total_steps(per_epoch)
+
+    finite_at_first = _finite(model)  # a running minimum, say, starts infinite
 
     last: dict[str, Any] = {"step": 0, "loss": None, "seconds": 0.0}
     log_bytes = 0
@@ -124,7 +125,7 @@ def fit(
 
             steps = step - last["step"]
             mean_loss = loss_sum.item() / steps  # the one place where the loop waits for the device
-            if not math.isfinite(mean_loss) or (save and not _finite(model)):
+            if not math.isfinite(mean_loss) or (save and not finite_at_first <= _finite(model)):
                 raise _diverged(run, step, saved_step)
             elapsed = time.monotonic() - logged_at
             last = {
@@ -162,8 +163,8 @@ def _headlines(figures: dict[str, float | None]) -> str:
     return ", ".join(f"{name} {value:.2%}" for name, value in shown.items()) or "nothing could be measured"
 
 
-def _finite(model: nn.Module) -> bool:
-    return all(tensor.isfinite().all() for tensor in model.state_dict().values())
+def _finite(model: nn.Module) -> set[str]:
+    return {name for name, tensor in model.state_dict().items() if tensor.isfinite().all()}
 
 
 def _diverged(run: Run, step: int, saved_step: int) -> FacebenchError:

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from facebench.backbones import BACKBONES
 from facebench.errors import FacebenchError
 from facebench.manifest.store import Manifest
 from facebench.runs.run import Run
 from facebench.runtime.files import as_stored
+from facebench.runtime.plugins import code_hash, is_plugin, resolve
 from facebench.training.config import TrainConfig
+from facebench.training.start import Start
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,19 @@ def exposure(counts: np.ndarray, draws: np.ndarray) -> dict[str, Any]:
     return {**means, "never_drawn": int((draws == 0).sum())}
 
 
-def earlier_record(run: Run, config: TrainConfig, data: Manifest) -> dict[str, Any] | None:
+def identify(config: TrainConfig, data: Manifest, start: Start | None) -> dict[str, Any]:
+    """The fields of a run's record that say which training it is."""
+    resolve("backbone", config.backbone, BACKBONES)
+    return {
+        "config": as_stored(dataclasses.asdict(config)),
+        "manifest_hash": data.content_hash,
+        "earlier_manifest_hashes": [manifest.content_hash for manifest in start.trained_on] if start else [],
+        "training_known": start is None or start.fully_known,
+        "code_hashes": {name: code_hash(name) for name in (config.loss, config.backbone) if is_plugin(name)},
+    }
+
+
+def earlier_record(run: Run, training: dict[str, Any]) -> dict[str, Any] | None:
     """The record of this same training in the folder, if any. Refuses a folder that holds anything else."""
     if not run.record_file.exists():
         if any(not path.name.startswith(".") for path in run.folder.glob("*")):
@@ -55,13 +70,23 @@ def earlier_record(run: Run, config: TrainConfig, data: Manifest) -> dict[str, A
     record = run.record()
     if not record["outcome"] and not run.checkpoint_file.exists():  # it failed early: nothing to lose
         return None
-    if record["manifest_hash"] != data.content_hash:
+    if record["manifest_hash"] != training["manifest_hash"]:
         raise FacebenchError(f"{run.folder} was trained on a different manifest. Choose another -o.")
-    wanted = as_stored(dataclasses.asdict(config))
-    before = record["config"]
+    wanted, before = training["config"], record["config"]
     if changes := [f"{k} was {before.get(k)}, now {v}" for k, v in wanted.items() if before.get(k) != v]:
         raise FacebenchError(
             f"{run.folder} was trained with other options ({'; '.join(changes)}). "
             "Give the same options to carry on, or choose another -o."
         )
+    if record["earlier_manifest_hashes"] != training["earlier_manifest_hashes"]:
+        raise FacebenchError(
+            f"{run.folder} started from the same weights, but from another run or file. Give the same "
+            "--init, or choose another -o."
+        )
+    for name, known in record.get("code_hashes", {}).items():
+        if known and training["code_hashes"][name] not in (known, None):
+            raise FacebenchError(
+                f"The code of {name} has changed since {run.folder} was started. "
+                "Restore it, or choose another -o."
+            )
     return record

@@ -25,6 +25,7 @@ class Start:
     weights: dict[str, Tensor]
     options: dict[str, Any]  # the fields of the config that these weights settle
     trained_on: list[Manifest]  # known only for our own runs
+    fully_known: bool  # whether those are all that the weights have seen
 
     def load_into(self, backbone: nn.Module, name: str) -> None:
         ours = backbone.state_dict()
@@ -39,6 +40,10 @@ class Start:
             for key, value in ours.items()
             if key in weights and weights[key].shape != value.shape
         ]
+        if not all(
+            value.isfinite().all() for key, value in self.weights.items() if key.endswith(("weight", "bias"))
+        ):
+            raise FacebenchError(f"{self.path} holds NaN or infinite weights. Start from another.")
         if problems:
             raise FacebenchError(
                 f"{self.path} does not fit the backbone '{name}': {problems[0]}. "
@@ -59,11 +64,13 @@ def open_start(path: Path, allowed_backbone: str | None) -> Start:
         config = run.finished_record()["config"]
         check_allowed(run, config["backbone"], allowed_backbone)
         options = {"backbone": config["backbone"], "dim": config["dim"], "init": hash_file(run.model_file)}
-        return Start(path, load_tensors(run.model_file)[0], options, run.manifests())
+        return Start(
+            path, load_tensors(run.model_file)[0], options, run.manifests(), run.record()["training_known"]
+        )
     weights = load_tensors(path)[0] if path.suffix.lower() == ".safetensors" else _load_state_dict(path)
     for wrapper in WRAPPERS:
         weights = {key.removeprefix(wrapper): value for key, value in weights.items()}
-    return Start(path, weights, backbones.recognise(weights) | {"init": hash_file(path)}, [])
+    return Start(path, weights, backbones.recognise(weights) | {"init": hash_file(path)}, [], False)
 
 
 def _load_state_dict(path: Path) -> dict[str, Tensor]:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import Tensor, nn
 
 from facebench import backbones
 from facebench.errors import FacebenchError, check_range, check_types
@@ -26,11 +25,12 @@ from facebench.runtime.progress import note
 from facebench.runtime.workers import core_count
 from facebench.training.acceleration import choose_acceleration
 from facebench.training.batches import Crops
+from facebench.training.checks import check_backbone, check_loss
 from facebench.training.config import TrainConfig, configure
 from facebench.training.config_file import merge_config_file
-from facebench.training.logbook import require_tensorboard
+from facebench.training.logbook import final_loss, require_tensorboard
 from facebench.training.loop import Conditions, fit
-from facebench.training.outcome import Trained, earlier_record, exposure, summarise
+from facebench.training.outcome import Trained, earlier_record, exposure, identify, summarise
 from facebench.training.samplers import Sampler
 from facebench.training.start import Start, open_start
 from facebench.training.validation import Validation
@@ -59,6 +59,10 @@ class Settings:
         if self.tensorboard:
             require_tensorboard()
 
+    @property
+    def validates(self) -> bool:
+        return bool(self.validate or self.validate_on or self.validate_every)
+
 
 def train(
     manifest: PathLike, output: PathLike | None = None, *, config: PathLike | None = None, **options: Any
@@ -81,7 +85,9 @@ def train(
     data = read_manifest(manifest)
     loss = recipe.loss.replace(":", "-") + "-broadface" * bool(recipe.broadface)
     run = Run(Path(output or f"runs/{data.path.stem}-{loss}"))
-    if (record := earlier_record(run, recipe, data)) and record["outcome"]:
+    if (record := earlier_record(run, identify(recipe, data, start))) and record["outcome"]:
+        if settings.validates and not record["outcome"].get("validation"):
+            note(f"{run.folder} has finished, so nothing is validated. Score it with `facebench report`.")
         return summarise(run, record, up_to_date=True)
 
     device = pick_device(settings.device)
@@ -104,7 +110,7 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
     sampler = Sampler(config.sampler, labels, config.batch_for(len(rows)), config.per_identity, config.seed)
     steps = config.total_steps(sampler.steps_per_epoch)
     validation = None
-    if settings.validate or settings.validate_on or settings.validate_every:
+    if settings.validates:
         validation = Validation(
             settings.validate, settings.validate_on, settings.validate_every, [data, *earlier]
         )
@@ -114,11 +120,12 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
     loss = build(config.loss, sampler.counts, config.dim, config.loss_options, config.extras(steps))
     if start:
         start.load_into(backbone, config.backbone)
-        if not earlier:
+        if not start.fully_known:
             note(f"What {start.path} was trained on is not known, so `report` cannot keep it out of a test.")
     crops = Crops(ImageReader(rows, data.folder), labels, getattr(backbone, "working_size", CROP_SIZE))
     sample = backbones.to_input(crops[np.arange(sampler.batch_size // config.accumulate)][0])
-    _check_output(backbone, sample[:2], config)
+    check_backbone(backbone, sample[:2], config)
+    check_loss(loss, len(names), config)
     device = pick_device(settings.device)
     images = steps * sampler.batch_size
     acceleration = choose_acceleration(device, backbone, sample, images, settings.precision, settings.compile)
@@ -132,13 +139,12 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
         workers = 0 if device.type == "cpu" else min(core_count() - 1, MAX_DEFAULT_WORKERS)
 
     with exclusive(run.folder):
-        if (record := earlier_record(run, config, data)) and record["outcome"]:  # by another process
+        training = identify(config, data, start)
+        if (record := earlier_record(run, training)) and record["outcome"]:  # by another process
             return summarise(run, record, up_to_date=True)
         record = {
             "format_version": FORMAT_VERSION,
-            "config": dataclasses.asdict(config),
-            "manifest_hash": data.content_hash,
-            "earlier_manifest_hashes": [manifest.content_hash for manifest in earlier],
+            **training,
             "acceleration": dataclasses.asdict(acceleration),
             "versions": {"facebench": __version__, "torch": torch.__version__},
             "outcome": None,
@@ -158,7 +164,7 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
             "identities": len(names),
             "images": len(rows),
             "steps": steps,
-            "final_loss": last["loss"],
+            "final_loss": final_loss(run, steps, sampler.steps_per_epoch),
             "seconds": last["seconds"],
             "has_test_rows": len(data.kept("test")) + len(data.kept("val")) > 0,
             "exposure": exposure(sampler.counts, draws),
@@ -166,17 +172,3 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
         }
         write_json(run.record_file, record)
     return summarise(run, record, up_to_date=False)
-
-
-@torch.no_grad()
-def _check_output(backbone: nn.Module, images: Tensor, config: TrainConfig) -> None:
-    output = backbone.eval()(images)
-    backbone.train()
-    if (found := tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__) != (
-        2,
-        config.dim,
-    ):
-        raise FacebenchError(
-            f"The backbone '{config.backbone}' must give (batch, {config.dim}) embeddings, and gives {found} "
-            "for two images. Have it follow `dim`, or change --dim."
-        )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from torch import nn
 
@@ -14,7 +15,7 @@ from facebench.manifest.store import Manifest, read_manifest
 from facebench.protocols import PROTOCOLS, ProtocolArgument, parse_protocols
 from facebench.protocols.base import Request
 from facebench.protocols.search import unit_vectors
-from facebench.results.overlap import mark_trained_images
+from facebench.results.overlap import mark_trained_images, same_images
 from facebench.runtime.files import PathLike
 from facebench.runtime.progress import note
 
@@ -32,18 +33,22 @@ class Validation:
         self.every = every
         manifest = trained_on[0] if on is None else read_manifest(on)
         manifest.require_crops(trained_on[0].alignment, "the backbone")
-        # A split's test rows are for the report: whoever watches them in training tunes on them.
         own = manifest.content_hash == trained_on[0].content_hash
         asked = parse_protocols(protocols or ("heldout" if own else "identities"))
-        if own and any(name != "heldout" for name, _ in asked.values()):
-            raise FacebenchError(
-                "On the manifest that trains, only heldout can validate, so that its test rows stay unseen. "
-                "Give other people's images with --validate-on."
-            )
         marked = mark_trained_images(manifest, trained_on)
         self._folder = manifest.folder
         self._tests = {label: PROTOCOLS[name](Request(marked, file)) for label, (name, file) in asked.items()}
+        # A split's test rows are for the report: whoever watches them in training tunes on them.
+        reserved = manifest.table["key"].filter(
+            same_images(manifest, [(trained_on[0].kept("test"), trained_on[0])])
+        )
         for label, test in self._tests.items():
+            if shared := pc.is_in(test.rows["key"], reserved).combine_chunks().true_count:
+                raise FacebenchError(
+                    f"Validating by {label} would score {shared:,} test images of {trained_on[0].path}, "
+                    "whose test rows stay unseen in training. Use heldout, or give other images with "
+                    "--validate-on."
+                )
             for _ in ImageReader(test.rows, self._folder).read(np.arange(len(test.rows))):
                 pass
             if test.overlap:

@@ -96,7 +96,6 @@ def test_the_table_shows_every_model_and_what_stands_behind_each_figure(cli, mon
         ("train WHOLE --accumulate 3", "does not divide"),
         ("train WHOLE --batch-size 4 --accumulate 4", "1 images at a time"),
         ("train WHOLE --loss triplet --broadface 8", "needs a cosine classifier"),
-        ("train WHOLE --per-identity 8", "without --sampler pk"),
         ("train WHOLE --validate heldout", "needs val and train rows"),
         ("train WHOLE --init nowhere", "does not exist"),
         ("train WHOLE --config nowhere.toml", "not a file"),

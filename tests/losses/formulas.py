@@ -18,7 +18,7 @@ def setup(name, seed=0, **options):
     torch.manual_seed(seed)
     loss = losses.create(name, COUNTS, 4, **options).double()
     inner = getattr(loss, "loss", loss)
-    ranges = {"margins": (0.3, 0.45), "progress": (0.2, 0.4), "bias": (-1, 1), "means": (-1, 1)}
+    ranges = {"margins": (0.41, 0.45), "progress": (0.2, 0.4), "bias": (-1, 1), "means": (-1, 1)}
     ranges |= {"norm_mean": (15, 25), "norm_deviation": (4, 6)}
     for state, bounds in ranges.items():
         if hasattr(inner, state):

@@ -37,28 +37,6 @@ class Learning(CosineLoss):
         return cosine.add_(self.shifts * self.gap).tanh()
 
 
-class Centring(CosineLoss):
-    def others(self, cosine, labels):
-        return cosine - cosine.mean()
-
-
-class Remembering(CosineLoss):
-    calls = 0
-
-    def others(self, cosine, labels):
-        self.calls += 1
-        return cosine * self.calls
-
-
-class Stashing(CosineLoss):
-    def forward(self, embeddings, labels):
-        self.lengths = embeddings.norm(dim=1, keepdim=True)
-        return super().forward(embeddings, labels)
-
-    def others(self, cosine, labels):
-        return cosine * self.lengths.log()
-
-
 @given(
     st.integers(1, 12), st.integers(2, 20), st.integers(2, 6), *[st.integers(1, 60)] * 2, st.integers(1, 900)
 )
@@ -73,16 +51,6 @@ def test_any_shape_and_tiling_gives_what_autograd_gives(batch, classes, dim, til
     assert_same(
         3 * ours, 3 * plain(loss, embeddings, labels), [loss.gap, embeddings, loss.weight, loss.shifts]
     )
-
-
-@pytest.mark.parametrize("kind", [Centring, Remembering, Stashing])
-def test_a_formula_that_looks_beyond_its_row_gets_the_whole_batch(kind, tiles, capsys):
-    embeddings = setup("cosface")[1]
-    loss = kind(COUNTS, 4, 8).double()
-    ours = loss(embeddings, LABELS)
-    loss.calls = 0
-    assert_same(ours, plain(loss, embeddings, LABELS), [embeddings, loss.weight])
-    assert "whole batches" in capsys.readouterr().err
 
 
 class LargestResult(TorchDispatchMode):
@@ -102,7 +70,6 @@ def test_no_operation_passes_over_the_whole_matrix(name, monkeypatch):
     monkeypatch.setattr(hardware, "CPU_TILING", hardware.Tiling(1 << 30, tile=800, strip=1))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     loss = losses.create(name, [1] * 2000, 8)
-    loss(torch.randn(1, 8), torch.arange(1))  # the first call also tries the formula on a copy
     with LargestResult() as largest:
         loss(torch.randn(100, 8, requires_grad=True), torch.arange(100)).backward()
     assert 0 < largest.size <= 2000 * 8

@@ -192,6 +192,14 @@ def test_rare_classes_get_larger_margins_which_then_freeze(name, freeze):
     assert torch.equal(run_epoch(restored, counts), learned) == freeze
 
 
+def test_margins_stay_in_full_precision():
+    loss = losses.create("adacm", [1] * 3000, 4).bfloat16()
+    assert loss.weight.dtype == torch.bfloat16
+    loss(torch.randn(2, 4).bfloat16(), torch.tensor([0, 1])).backward()
+    loss.after_step()
+    assert loss.margins[-1].item() == pytest.approx(0.3 + 0.3 * 2 / 3000, abs=1e-6)
+
+
 def test_counted_margins():
     margins = losses.create("adacm", [1, 16, 81], 4, margins="counts").margins
     torch.testing.assert_close(margins, torch.tensor([0.45, 0.3 + 0.15 / 4, 0.3]))

@@ -1,10 +1,12 @@
+import copy
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from facebench import FacebenchError, losses
-from facebench.losses.partial_fc import sample_classes
+from facebench.losses.partial_fc import ClassSampling
 from tests.losses.formulas import CLASSIFIERS, LABELS, assert_same, setup, slow_loss
 
 
@@ -14,14 +16,14 @@ def sampled_by(loss):
 
 @given(st.lists(st.integers(0, 49), min_size=1, max_size=30), st.floats(0.05, 0.99))
 def test_a_sample_holds_the_batchs_classes_and_its_share(labels, rate):
-    classes = sample_classes(torch.tensor(labels), 50, rate).tolist()
+    classes = ClassSampling(50, rate).draw(torch.tensor(labels)).tolist()
     assert classes == sorted(set(classes)) and set(labels) <= set(classes)
     assert len(classes) == max(round(50 * rate), len(set(labels)))
 
 
 def test_the_other_classes_are_equally_likely():
     torch.manual_seed(0)
-    times = torch.cat([sample_classes(torch.tensor([0]), 21, 6 / 21) for _ in range(2000)]).bincount()
+    times = torch.cat([ClassSampling(21, 6 / 21).draw(torch.tensor([0])) for _ in range(2000)]).bincount()
     assert times[0] == 2000 and ((times[1:] - 500).abs() < 80).all()
 
 
@@ -63,6 +65,24 @@ def test_unsampled_classes_keep_their_weights_and_their_momentum(name, fused, ki
             torch.testing.assert_close(loss.weight[rows], before[0][rows] - 0.1 * velocity[rows])
 
 
-def test_forgetting_to_attach_the_optimiser_is_an_error():
+def test_a_further_term_on_the_weights_and_an_unused_call_move_only_what_was_drawn():
+    for extra in (0, 1):
+        loss = losses.create("cosface", [1] * 100, 4, sample_rate=0.1)
+        loss.attach(optimizer := torch.optim.AdamW(loss.parameters()))
+        before, embeddings, labels = loss.weight.detach().clone(), torch.randn(2, 4), torch.tensor([3, 5])
+        loss(embeddings, labels)
+        value = loss(embeddings, labels)
+        (value + loss.weight[labels].sum() if extra else value).backward()
+        optimizer.step()
+        assert 10 <= (loss.weight != before).any(1).sum() <= 18
+
+
+def test_the_losss_own_optimiser_must_be_attached():
+    loss = setup("arcface", sample_rate=0.5)[0]
+    loss.attach(torch.optim.SGD(torch.nn.Linear(1, 1).parameters()))
     with pytest.raises(FacebenchError, match="attach"):
-        setup("arcface", sample_rate=0.5)[0].after_step()
+        loss.after_step()
+    loss.attach(torch.optim.SGD(loss.parameters()))
+    loss.after_step()
+    with pytest.raises(FacebenchError, match="attach"):
+        copy.deepcopy(loss).after_step()

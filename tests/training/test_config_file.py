@@ -36,6 +36,17 @@ def test_the_command_line_overrides_the_file(drawn, cli, text):
     assert config["loss_options"] == {"scale": 32, "margin": 0.4, "rate": 0.5}
 
 
+def test_one_losss_options_do_not_pass_to_another(drawn):
+    Path("recipe.toml").write_text(RECIPE)
+    with pytest.raises(FacebenchError, match="are for curricularface, not arcface"):
+        facebench.train(drawn.split, config="recipe.toml", loss="arcface")
+
+
+def test_an_option_that_does_nothing_is_noted_and_makes_no_other_run(capsys):
+    assert configure("cpu", {"compensate": False, "per_identity": 2}) == configure("cpu", {})
+    assert "compensate does nothing without --broadface" in capsys.readouterr().err
+
+
 def test_paths_start_from_the_files_folder():
     Path("recipes").mkdir()
     Path("recipes/a.toml").write_text('init = "run"\nvalidate = ["heldout", "pairs=p.txt"]')
@@ -56,7 +67,8 @@ def test_paths_start_from_the_files_folder():
         ("batch-size = 8\nbatch_size = 4", "twice"),
         ("loss_options = 3", "must be a table"),
         ("preset = [1]", "must be text"),
-        ("compensate = false", "does nothing without --broadface"),
+        ("margin = 0.1\n[loss_options]\nmargin = 0.2", "twice"),
+        ('[loss]\nname = "arcface"', "write loss ="),
         ('loss = "shutil:rmtree"', "name it yourself with --loss"),
     ],
     ids=lambda text: text[:20],
@@ -68,9 +80,7 @@ def test_mistakes_are_named(drawn, text, message):
 
 
 @given(
-    st.sampled_from(
-        ["loss", "dim", "lr", "sampler", "broadface", "compensate", "loss_options", "accumulate"]
-    ),
+    st.sampled_from(["loss", "dim", "lr", "sampler", "broadface", "loss_options", "accumulate"]),
     st.none()
     | st.booleans()
     | st.integers(-2, 9)

@@ -42,7 +42,9 @@ def test_the_exposure_that_is_reported_is_what_the_loop_was_given(drawn, cli, mo
     labels = torch.cat([labels for _, labels in seen[1:]])  # the first only sizes the job
     assert classes.draws.tolist() == labels.bincount(minlength=len(classes)).tolist()
     assert len(labels) == 2 * (classes.images.sum() // 16) * 16
-    assert f"one of {classes.images.max()} " in " ".join(done.out.split())
+    assert f"{classes.draws[classes.images == classes.images.max()].mean():.1f} at size" in " ".join(
+        done.out.split()
+    )
 
 
 def test_margins_come_from_the_counts_where_a_sampler_hides_them(drawn):
@@ -78,6 +80,7 @@ def test_validation_equals_the_report_and_changes_nothing(drawn):
     watched = facebench.train(drawn.split, "watched", steps=7, validate_every=3, tensorboard=True, **QUICK)
     facebench.train(drawn.split, "plain", steps=7, **QUICK)
     assert_same_weights("watched", "plain")
+    assert watched.final_loss == pytest.approx(log_of("plain")[-1]["loss"]) and len(log_of("plain")) == 1
     lines = [line for line in log_of("watched") if "validation" in line]
     assert [line["step"] for line in lines] == [3, 6, 7] and lines[-1]["validation"] == watched.validation
     rows = [row for row in facebench.report("watched").results if row["protocol"] == "heldout"]
@@ -122,6 +125,12 @@ def test_a_benchmark_that_cannot_be_scored_fails_before_the_first_step(drawn, st
     with pytest.raises(FacebenchError, match=message):
         facebench.train(drawn.split, "run", **options, **QUICK)
     assert not Path("run").exists()
+
+
+def test_a_sibling_split_cannot_show_the_test_rows(drawn):
+    sibling = facebench.split(drawn.manifest, "sibling.parquet", uniform_frac=1, per_identity=5)
+    with pytest.raises(FacebenchError, match="test rows stay unseen"):
+        facebench.train(drawn.split, validate_on=sibling, **QUICK)
 
 
 def test_the_queue_is_in_the_checkpoint(drawn):

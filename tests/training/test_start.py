@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -59,6 +60,16 @@ def test_what_the_first_weights_were_trained_on_stays_out_of_the_test(drawn, tra
         assert facebench.report(run, protocol="identities").results[0]["overlap_left_out"] == len(leaked) > 0
     with pytest.raises(FacebenchError, match="init was"):
         facebench.train(other, "second", steps=0, device="cpu")
+
+
+def test_a_report_says_when_the_first_weights_past_is_unknown(drawn, trained):
+    shutil.copy(trained / "model.safetensors", "w.safetensors")
+    facebench.train(drawn.split, "second", init="w.safetensors", steps=0, device="cpu")
+    facebench.train(drawn.split, "third", init="second", steps=0, device="cpu")
+    notes = facebench.report("second", "third", trained).notes
+    assert [note.split()[0] for note in notes if "not known" in note] == ["second", "third"]
+    with pytest.raises(FacebenchError, match="Give the same --init"):
+        facebench.train(drawn.split, "second", init=trained, steps=0, device="cpu")
 
 
 class Payload:

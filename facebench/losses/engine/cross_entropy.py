@@ -24,12 +24,11 @@ QUEUE_BLOCK_FACTOR = 4
 class Formula:
     """The logits are `scale` times `target(cosine, labels, norm)` for a row's own class, and times
     `others(cosine, labels, norm, target)` for the rest. The cosines in `others` are (rows, classes); all else
-    is (rows, 1)."""
+    is (rows, 1). No row may depend on another."""
 
     scale: float
     target: Callable[[Tensor, Tensor, Tensor], Tensor]
     others: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None  # None for the cosines as they are
-    row_wise: bool = True  # whether `others` may be given a few rows at a time
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,6 @@ def cross_entropy(
     height = math.ceil(longest / math.ceil(longest / max(1, room // row_bytes)))
     # Each thread of a reduction takes whole rows.
     strip = max(1, tiling.strip // centres.count // torch.get_num_threads()) * torch.get_num_threads()
-    if not formula.row_wise:
-        height = strip = len(batch.labels)
     scratch = allocate((len(centres.matrices), height, centres.count), centres.fast, centres.device)
 
     with torch.autocast(centres.device.type, enabled=False):
