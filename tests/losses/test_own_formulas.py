@@ -66,7 +66,32 @@ class Passing(Own):
         return cosine - self.hardest / 5
 
 
-@pytest.mark.parametrize("kind", [Centring, PhasedIn, SwitchedOn, Counting, Rescaling, Metered, Passing])
+class AboveAverage(Own):
+    def target(self, cosine, labels):
+        return cosine - 0.3 * (cosine > cosine.mean())
+
+
+class CountingWhileLearning(Own):
+    def target(self, cosine, labels):
+        self.calls += cosine.requires_grad
+        return cosine - 0.1 * (self.calls > 2)
+
+
+class Remembering(Own):
+    def __init__(self, class_counts, dim):
+        super().__init__(class_counts, dim)
+        self.register_buffer("seen", torch.zeros(len(class_counts), 1))
+
+    def target(self, cosine, labels):
+        self.seen.index_add_(0, labels[:, 0], cosine.detach())
+        return cosine - self.seen[labels[:, 0]] / 10
+
+
+MIXING = [Centring, PhasedIn, SwitchedOn, AboveAverage]
+STATEFUL = [Counting, CountingWhileLearning, Rescaling, Metered, Passing, Remembering]
+
+
+@pytest.mark.parametrize("kind", MIXING + STATEFUL)
 def test_a_formula_that_looks_beyond_its_row(kind, tiles, capsys):
     embeddings = setup("cosface")[1]
     loss = kind(COUNTS, 4).double()
