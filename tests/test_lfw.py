@@ -12,10 +12,19 @@ import facebench
 def test_the_known_answers(shared):
     protocols = {"pairs": shared.lfw / "pairs.txt", "identities": None}
     rows = facebench.report(shared.lfw / "embeddings.parquet", protocol=protocols).results
+    rows = [row for row in rows if row["metric"] in ("accuracy", "tar", "rank1")]
     expected = [0.993833, 0.994667, 0.986000, 0.989524, 0.996958, 0.991810, 0.973743, 0.819976]
     assert [round(row["value"], 6) for row in rows] == expected
     assert round(rows[0]["std"], 6) == 0.002794
     assert (rows[3]["probes"], rows[4]["genuine"], rows[4]["impostor"]) == (9164, 242_257, 87_307_271)
+
+
+def test_the_known_answers_of_blufr(shared, cli):
+    done = cli("report", shared.lfw / "embeddings.parquet", "--protocol", f"blufr={shared.lfw}", "--json")
+    tar, found = done.json()["results"]
+    assert (tar["metric"], tar["far"], round(tar["value"], 6)) == ("tar", 1e-3, 0.992673)
+    assert (found["metric"], found["far"], round(found["value"], 6)) == ("dir", 1e-2, 0.954228)
+    assert round(tar["genuine"] / tar["trials"]) == 156_915
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -2,8 +2,6 @@
 
 import os
 import re
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from facebench.align import yunet
@@ -11,11 +9,10 @@ from facebench.align.detector import Detector
 from facebench.align.scrfd import INPUT_MEAN, INPUT_STD, LAYOUTS, Scrfd
 from facebench.errors import FacebenchError
 from facebench.runtime.files import PathLike
+from facebench.runtime.model_packs import declared_model, pack_folder
 from facebench.runtime.onnx_session import open_session
-from facebench.runtime.progress import note
 
 DEFAULT_PACK = "buffalo_l"
-INSIGHTFACE_ROOT = "~/.insightface"
 
 
 def open_detector(path: Path) -> Detector:
@@ -49,29 +46,18 @@ def locate_detector(detector: PathLike | None) -> Path:
         raise FacebenchError(
             "Give --detector YuNet's ONNX file, from face_detection_yunet in OpenCV's model zoo."
         )
-    pack = Path(INSIGHTFACE_ROOT, "models", name).expanduser()
-    if not pack.is_dir():
-        _fetch(name)
-    return _detector_in(pack)
-
-
-def _fetch(name: str) -> None:
-    note(f"Fetching insightface's pack {name}. Its weights are for non-commercial research only.")
-    try:
-        from insightface.utils import ensure_available
-
-        with redirect_stdout(sys.stderr):
-            ensure_available("models", name, root=INSIGHTFACE_ROOT)
-    except Exception as error:  # network, zip and import errors, and insightface's plain RuntimeError
-        raise FacebenchError(
-            f"Cannot fetch insightface's pack '{name}' ({type(error).__name__}). Check the name and the "
-            "network, or give --detector a pack folder or an ONNX file; or use --landmarks or --aligned."
-        ) from error
+    remedy = "give --detector a pack folder or an ONNX file; or use --landmarks or --aligned"
+    return _detector_in(pack_folder(name, remedy))
 
 
 def _detector_in(pack: Path) -> Path:
-    if (pack / "manifest.json").is_file() and (declared := _declared_detector(pack)):
-        return declared
+    if declared := declared_model(pack, "detection"):
+        if declared[1] != {"mean": INPUT_MEAN, "std": INPUT_STD}:
+            raise FacebenchError(
+                f"The detector in {pack} does not take SCRFD's input scaling. Use another pack."
+            )
+        open_detector(declared[0])
+        return declared[0]
     # Likely names first: the pack's other models take seconds to open.
     for path in sorted(pack.rglob("*.onnx"), key=lambda p: (not p.name.startswith(("det", "scrfd")), p)):
         try:
@@ -80,19 +66,3 @@ def _detector_in(pack: Path) -> Path:
             continue
         return path
     raise FacebenchError(f"{pack} holds no SCRFD detector with landmarks. Give --detector another pack.")
-
-
-def _declared_detector(pack: Path) -> Path | None:
-    """Newer packs name their detector, and its input scaling, in a manifest."""
-    from insightface.model_zoo.package_manifest import has_model_package_manifest, load_model_package
-
-    try:
-        if not has_model_package_manifest(pack):
-            return None
-        task = load_model_package(pack).task("detection")
-    except (ValueError, TypeError) as error:
-        raise FacebenchError(f"{pack / 'manifest.json'} names no usable detector: {error}.") from None
-    if task.metadata["preprocessing"] != {"mean": INPUT_MEAN, "std": INPUT_STD}:
-        raise FacebenchError(f"The detector in {pack} does not take SCRFD's input scaling. Use another pack.")
-    open_detector(task.path)
-    return Path(task.path)

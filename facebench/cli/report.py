@@ -18,29 +18,65 @@ if TYPE_CHECKING:
 def report(
     models: Annotated[
         list[str],
-        Argument(metavar="MODEL", help="Run folders, ONNX files or Parquet files of embeddings."),
+        Argument(
+            metavar="MODEL", help="Run folders, ONNX or .pt files, insightface packs or Parquet embeddings."
+        ),
     ],
-    on: Annotated[Path | None, Option(help="The manifest to score. Default: the run's own split.")] = None,
+    on: Annotated[
+        list[Path] | None, Option(help="A manifest of images to score. Default: the run's own split.")
+    ] = None,
     role: Annotated[str | None, Option(help="The rows for `identities`: train, val or test.")] = None,
     protocol: Annotated[
-        list[str] | None, Option(help="identities, heldout or pairs=FILE. Repeatable.", metavar="NAME[=PATH]")
+        list[str] | None,
+        Option(
+            help="identities, heldout; or, with =PATH, pairs, cfp, ytf, blufr, ijb or megaface. Repeatable.",
+            metavar="NAME[=PATH]",
+        ),
     ] = None,
     far: Annotated[
         list[float] | None, Option(metavar="RATE", help="A false-accept rate, such as 1e-4. Repeatable.")
     ] = None,
-    preprocess: Annotated[
-        str | None, Option(help="An ONNX model's input: arcface, imagenet or raw. Default: as insightface.")
+    rule: Annotated[
+        str | None,
+        Option(help="For TAR@FAR: strict, nearest, blufr, interpolated or ijb. Default: the protocol's."),
     ] = None,
-    bgr: Annotated[bool, Option("--bgr", help="An ONNX model takes BGR.")] = False,
-    flip: Annotated[bool, Option("--flip/--no-flip", help="Add the mirror image's embedding.")] = True,
-    backbone: Annotated[str | None, Option(help="Let runs import this my_module:MyNet.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also break the figures down by this column.")
+    ] = None,
+    pooling: Annotated[
+        str | None, Option(help="What weighs an IJB image: length+score (default), length, score or equal.")
+    ] = None,
+    preprocess: Annotated[
+        str | None, Option(help="A foreign model's input: arcface, imagenet or raw. Default: as insightface.")
+    ] = None,
+    bgr: Annotated[bool, Option("--bgr", help="A foreign model takes BGR.")] = False,
+    flip: Annotated[
+        bool | None, Option("--flip/--no-flip", help="Add the mirror's embedding. Default: except for ytf.")
+    ] = None,
+    backbone: Annotated[
+        str | None, Option(help="A .pt file's network; or a my_module:MyNet that runs may import.")
+    ] = None,
     device: Device = None,
+    precision: Annotated[
+        str | None, Option(help="fp32 or bf16. Default: bf16 for an IResNet on a CPU that has it.")
+    ] = None,
     allow_overlap: Annotated[
         bool, Option("--allow-overlap", help="Score images even if a run was trained on them.")
     ] = False,
+    output: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", help="Also write a .json, .csv, .md or .tex file. Repeatable."),
+    ] = None,
+    html: Annotated[Path | None, Option(help="Also write a page with plots and the worst errors.")] = None,
+    figures: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also write the plots, as PDF files.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files that are not facebench's reports.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Score models side by side: rank-1, TAR@FAR and pair accuracy."""
+    """Score models side by side on the field's benchmarks, with 95% intervals."""
     emit(_report, locals(), _print_report)
 
 
@@ -59,11 +95,11 @@ def _report(models: list[str], **options: Any) -> "Report":
 
 
 def _print_report(console: Console, result: "Report") -> None:
-    print_results(console, result.results, result.notes)
+    print_results(console, result.results, result.differences, result.notes)
 
 
 def _print_demo(console: Console, result: "Demo") -> None:
-    print_results(console, result.results, result.notes)
+    print_results(console, result.results, result.differences, result.notes)
     console.print("\nThe commands that ran:")
     for command in result.commands:
         console.print(f"  {command}", soft_wrap=True)

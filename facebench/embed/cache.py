@@ -1,7 +1,6 @@
 """The embedding cache: one folder a model, looked up by each image's digest."""
 
 import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from platformdirs import user_cache_path
 
-from facebench.runtime.files import atomic
+from facebench.runtime.files import atomic, cache_folder
 from facebench.runtime.progress import note
 from facebench.version import __version__
 
@@ -22,8 +20,7 @@ def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
 
 class EmbeddingCache:
     def __init__(self, fingerprint: str) -> None:
-        root = Path(os.environ.get("FACEBENCH_CACHE") or user_cache_path("facebench"))
-        self._folder = root / "embeddings" / __version__ / fingerprint[:32]
+        self._folder = cache_folder() / "embeddings" / __version__ / fingerprint[:32]
         self._writable = self._readable = bool(fingerprint)
 
     def lookup(self, digests: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:

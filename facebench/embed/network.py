@@ -1,33 +1,74 @@
 """The one embedding loop, for every model that works from pixels."""
 
+import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from facebench.embed.cache import EmbeddingCache
+from facebench.embed.folded import Folded
 from facebench.embed.model import Model
 from facebench.manifest.digests import digests_of
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import ALIGNMENT
-from facebench.runtime.progress import progress
+from facebench.runtime.files import hash_json
+from facebench.runtime.ordering import evenly
+from facebench.runtime.progress import note, progress
+from facebench.scoring.vectors import unit_vectors
 
 SHARD_IMAGES = 2048  # the most work that an interruption loses
+# Mean and deviation of red, green and blue, on the scale 0 to 255.
+PREPROCESSING = {
+    "arcface": (np.full(3, 127.5), np.full(3, 127.5)),
+    "imagenet": (255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])),
+    "raw": (np.zeros(3), np.ones(3)),
+}
+TRIAL_IMAGES = 8
+MAX_BF16_ERROR = 0.05  # of the trial images' distance from their mean embedding
 
 
 class Network(Model):
     alignment = ALIGNMENT
+    foreign = False  # whether its input is what the user says, and may be wrong
+    preprocess, bgr = "arcface", False
+    identity: object = None  # changes whenever `forward` could; a model without one is not cached
+    precision: str | None = "fp32"  # None, or bf16, until it has been tried
     batch_size: int
     threads: int  # batches in flight at once
+    _bf16: Callable[[np.ndarray], np.ndarray] | None = None
 
     @abstractmethod
     def forward(self, crops: np.ndarray) -> np.ndarray:
         """float32 (batch, dim) from uint8 RGB (batch, 112, 112, 3). Called from several threads."""
 
-    def embed(self, rows: pa.Table, folder: Path) -> np.ndarray:
+    def folded(self) -> Folded | None:
+        """Its weights, if it is an IResNet on a CPU."""
+        return None
+
+    def scaled(self, crops: np.ndarray) -> np.ndarray:
+        """float32 (batch, 3, 112, 112), as the model takes them."""
+        mean, deviation = (v.astype(np.float32)[:, None, None] for v in PREPROCESSING[self.preprocess])
+        images = (crops.transpose(0, 3, 1, 2).astype(np.float32, order="C") - mean) / deviation
+        return np.ascontiguousarray(images[:, ::-1] if self.bgr else images)
+
+    def with_preprocessing(self, name: str) -> "Network":
+        other = copy.copy(self)
+        other.preprocess = name
+        return other
+
+    def describe(self, flip: bool) -> dict[str, Any]:
+        given = {"preprocess": self.preprocess, "bgr": self.bgr} if self.foreign else {}
+        return {"model_hash": self._fingerprint(flip), "flip": flip, "precision": self.precision} | given
+
+    def embed(self, rows: pa.Table, folder: Path, flip: bool = True) -> np.ndarray:
         reader = ImageReader(rows, folder)
+        self.settle_precision(reader)
         # Copies of one image are embedded once, so that they tie exactly.
         encoded = digests_of(rows, folder).dictionary_encode()
         digests, image_of_row = encoded.dictionary, encoded.indices.to_numpy()
@@ -38,15 +79,14 @@ class Network(Model):
         def keep(images: np.ndarray, values: np.ndarray) -> None:
             nonlocal embeddings
             if not embeddings.size:
-                embeddings = np.empty((len(digests), values.shape[1]), np.float32)
-            embeddings[images], done[images] = values, True
+                embeddings = np.empty((len(rows), values.shape[1]), np.float32)
+            embeddings[row_of_image[images]], done[images] = values, True
 
         def embed_batch(images: np.ndarray) -> np.ndarray:
             crops = reader.crops(row_of_image[images])
-            plain = self.forward(crops)
-            return plain + self.forward(_mirror(crops)) if self.flip else plain
+            return self._run(crops) + self._run(_mirror(crops)) if flip else self._run(crops)
 
-        cache = EmbeddingCache(self.fingerprint)
+        cache = EmbeddingCache(self._fingerprint(flip))
         for images, values in cache.lookup(digests):
             keep(images, values)
         pool = ThreadPoolExecutor(self.threads)
@@ -57,10 +97,47 @@ class Network(Model):
                     for images, values in zip(batches, pool.map(embed_batch, batches), strict=True):
                         keep(images, values)
                         advance(len(images))
-                    cache.add(digests.take(shard), embeddings[shard])
+                    cache.add(digests.take(shard), embeddings[row_of_image[shard]])
         finally:
             pool.shutdown(cancel_futures=True)
-        return embeddings if len(digests) == len(rows) else embeddings[image_of_row]
+        copies = np.flatnonzero(row_of_image[image_of_row] != np.arange(len(rows)))
+        embeddings[copies] = embeddings[row_of_image[image_of_row[copies]]]
+        return embeddings
+
+    def settle_precision(self, reader: ImageReader) -> None:
+        """bf16 where the CPU has it and it pays, if it gives nearly fp32's embeddings on a few faces."""
+        if self.precision == "fp32" or self._bf16:
+            return
+        asked, self.precision = self.precision, "fp32"
+        if (folded := self.folded()) is None:
+            return
+        from facebench.embed.bf16 import BATCH, Bf16Net
+        from facebench.runtime.devices import cpu_has_bf16
+
+        if not cpu_has_bf16():
+            return
+        crops, agrees = reader.crops(evenly(np.arange(len(reader)), TRIAL_IMAGES)), False
+        # A graph may look like an IResNet and still differ, in its shapes too.
+        with np.errstate(all="ignore"), suppress(RuntimeError, ValueError):
+            quick = Bf16Net(folded)
+            exact, rough = unit_vectors(self.forward(crops)), unit_vectors(quick(self.scaled(crops)))
+            agrees = bool(
+                np.linalg.norm(rough - exact) <= MAX_BF16_ERROR * np.linalg.norm(exact - exact.mean(0))
+            )
+        if agrees:
+            self._bf16, self.precision, self.batch_size, self.threads = quick, "bf16", BATCH, 1
+        elif asked:
+            note(f"In bf16, {self.path} gives other embeddings, so it runs in fp32.")
+
+    def _run(self, crops: np.ndarray) -> np.ndarray:
+        return self._bf16(self.scaled(crops)) if self._bf16 else self.forward(crops)
+
+    def _fingerprint(self, flip: bool) -> str:
+        return (
+            hash_json([self.identity, self.preprocess, self.bgr, flip, self.precision])
+            if self.identity
+            else ""
+        )
 
 
 def _pieces(indices: np.ndarray, size: int) -> list[np.ndarray]:

@@ -1,32 +1,28 @@
 """An ONNX recogniser as a model."""
 
-import copy
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 
+from facebench.embed.folded import Folded, fold_graph
+from facebench.embed.model import ModelOptions
 from facebench.embed.network import Network
-from facebench.errors import FacebenchError, check_choice
+from facebench.errors import FacebenchError
 from facebench.manifest.schema import CROP_SIZE
-from facebench.runtime.files import hash_file, hash_json
+from facebench.runtime.files import hash_file
 from facebench.runtime.onnx_session import open_session
 from facebench.runtime.workers import core_count
 
-# Mean and deviation of red, green and blue, on the scale 0 to 255.
-PREPROCESSING = {
-    "arcface": (np.full(3, 127.5), np.full(3, 127.5)),
-    "imagenet": (255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])),
-    "raw": (np.zeros(3), np.ones(3)),
-}
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
 class OnnxModel(Network):
-    def __init__(self, path: Path, flip: bool, device: str | None, preprocess: str | None, bgr: bool) -> None:
+    foreign = True
+
+    def __init__(self, path: Path, options: ModelOptions) -> None:
         super().__init__(path)
-        self._session = open_session(path, cuda=device != "cpu")
+        self._session = open_session(path, cuda=options.device != "cpu")
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in INPUT_TYPES else []
         wanted = (3, CROP_SIZE, CROP_SIZE)
@@ -41,28 +37,23 @@ class OnnxModel(Network):
             raise FacebenchError(f"{path} has {len(outputs)} outputs: a detector? Give a face recogniser.")
         self._input, self._output = inputs[0], outputs[0].name
         self._fixed_batch = shape[0] if isinstance(shape[0], int) and shape[0] > 0 else None
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-        self._hashes = [*_file_hashes(path, graph), self._session.get_providers()[0]]
+        graph = self._graph()
+        self.identity = [*_file_hashes(path, graph), self._session.get_providers()[0]]
+        self.preprocess, self.bgr = options.preprocess or _conventional_preprocessing(graph), options.bgr
+        self._on_cpu, self.precision = (
+            self._session.get_providers()[0] == "CPUExecutionProvider",
+            options.precision,
+        )
+        self.batch_size, self.threads = (8, core_count()) if self._on_cpu else (128, 4)
 
-        self.flip, self.bgr = flip, bgr
-        self.preprocess = preprocess or _conventional_preprocessing(graph)
-        check_choice("preprocessing", self.preprocess, PREPROCESSING)
-        on_cpu = self._session.get_providers()[0] == "CPUExecutionProvider"
-        self.batch_size, self.threads = (8, core_count()) if on_cpu else (128, 4)
+    def _graph(self) -> onnx.GraphProto:
+        return onnx.load(self.path, format="protobuf", load_external_data=False).graph
 
-    @property
-    def fingerprint(self) -> str:  # type: ignore[override]
-        return hash_json([self._hashes, self.preprocess, self.bgr, self.flip])
-
-    def with_preprocessing(self, name: str) -> "OnnxModel":
-        other = copy.copy(self)
-        other.preprocess = name
-        return other
+    def folded(self) -> Folded | None:
+        return fold_graph(self._graph()) if self._on_cpu else None
 
     def forward(self, crops: np.ndarray) -> np.ndarray:
-        mean, deviation = (v.astype(np.float32)[:, None, None] for v in PREPROCESSING[self.preprocess])
-        images = (crops.transpose(0, 3, 1, 2).astype(np.float32, order="C") - mean) / deviation
-        images = np.ascontiguousarray(images[:, ::-1] if self.bgr else images, INPUT_TYPES[self._input.type])
+        images = self.scaled(crops).astype(INPUT_TYPES[self._input.type], copy=False)
         size = self._fixed_batch or len(images)
         if len(images) % size:
             images = np.pad(images, ((0, -len(images) % size), (0, 0), (0, 0), (0, 0)))
@@ -71,9 +62,6 @@ class OnnxModel(Network):
             for batch in np.split(images, len(images) // size)
         ]
         return np.concatenate(outputs, dtype=np.float32)[: len(crops)]
-
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"preprocess": self.preprocess, "bgr": self.bgr}
 
 
 def _file_hashes(path: Path, graph: onnx.GraphProto) -> list[str]:

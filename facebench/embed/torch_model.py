@@ -1,4 +1,4 @@
-"""A PyTorch backbone as a model: one in memory, or a run folder's."""
+"""A PyTorch backbone as a model: one in memory, a run folder's, or a state dict's."""
 
 from pathlib import Path
 from typing import Any
@@ -8,49 +8,93 @@ import torch
 from torch import nn
 
 from facebench import backbones
+from facebench.backbones.iresnet import IResNet
+from facebench.embed.folded import Folded, fold_module
+from facebench.embed.model import ModelOptions
 from facebench.embed.network import Network
+from facebench.errors import FacebenchError
+from facebench.manifest.schema import CROP_SIZE
 from facebench.runs.backbone import trained_backbone
 from facebench.runs.run import Run
+from facebench.runs.weights import load_weights, read_weights
 from facebench.runtime.devices import pick_device
-from facebench.runtime.files import hash_file, hash_json
+from facebench.runtime.files import hash_file
 from facebench.runtime.plugins import is_plugin
 
 
 class TorchModel(Network):
-    """Always in fp32. The backbone must be on `device` and in evaluation mode."""
+    """The backbone must be on `device` and in evaluation mode."""
 
-    def __init__(self, path: Path, backbone: nn.Module, device: torch.device, flip: bool) -> None:
+    def __init__(self, path: Path, backbone: nn.Module, device: torch.device) -> None:
         super().__init__(path)
-        self._backbone, self._device, self.flip = backbone, device, flip
+        self._backbone, self._device = backbone, device
         self.batch_size, self.threads = (64, 2) if device.type == "cpu" else (256, 4)
 
     def forward(self, crops: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
-            images = backbones.to_input(torch.from_numpy(crops).to(self._device))
+            if self.preprocess == "arcface" and not self.bgr:
+                images = backbones.to_input(torch.from_numpy(crops).to(self._device))
+            else:
+                images = torch.from_numpy(self.scaled(crops)).to(
+                    self._device, memory_format=torch.channels_last
+                )
             return self._backbone(images).float().cpu().numpy()
 
+    def folded(self) -> Folded | None:
+        return (
+            fold_module(self._backbone)
+            if type(self._backbone) is IResNet and self._device.type == "cpu"
+            else None
+        )
 
-class RunModel(TorchModel):
+
+class _StoredModel(TorchModel):
+    def __init__(self, path: Path, file: Path, name: str, backbone: nn.Module, options: ModelOptions) -> None:
+        device = pick_device(options.device)
+        super().__init__(path, backbone.eval().to(device, memory_format=torch.channels_last), device)  # type: ignore[call-overload]
+        self.precision = options.precision
+        # The same weights may give other embeddings after a change to a user's own code.
+        probe = np.arange(CROP_SIZE**2 * 3).astype(np.uint8).reshape(1, CROP_SIZE, CROP_SIZE, 3)
+        self.identity = [
+            hash_file(file),
+            name,
+            self.forward(probe).tolist() if is_plugin(name) else None,
+            device.type,
+        ]
+
+
+class RunModel(_StoredModel):
     """The run's last weights."""
 
-    def __init__(self, path: Path, flip: bool, device: str | None, allowed_backbone: str | None) -> None:
+    def __init__(self, path: Path, options: ModelOptions) -> None:
         run = Run(path)
-        backbone, target = trained_backbone(run, allowed_backbone), pick_device(device)
-        super().__init__(path, backbone.to(target, memory_format=torch.channels_last), target, flip)  # type: ignore[call-overload]
-        self._config = run.record()["config"]
+        backbone, self._config = trained_backbone(run, options.backbone), run.record()["config"]
+        super().__init__(path, run.model_file, self._config["backbone"], backbone, options)
         if not run.record()["training_known"]:
             self.caveats = [
                 f"{path} started from weights whose training images are not known, and may be in this test."
             ]
         self.trained_on = run.manifests()
         self.alignment = self.trained_on[0].alignment
-        # The same weights may give other embeddings after a change to a user's own code.
-        name, probe = (
-            self._config["backbone"],
-            np.arange(112 * 112 * 3).astype(np.uint8).reshape(1, 112, 112, 3),
-        )
-        behaviour = self.forward(probe).tolist() if is_plugin(name) else None
-        self.fingerprint = hash_json([hash_file(run.model_file), name, behaviour, flip, target.type])
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"loss": self._config["loss"]}
+    def describe(self, flip: bool) -> dict[str, Any]:
+        return super().describe(flip) | {"loss": self._config["loss"]}
+
+
+class StateDictModel(_StoredModel):
+    foreign = True
+
+    def __init__(self, path: Path, options: ModelOptions) -> None:
+        weights = read_weights(path)
+        known = backbones.recognise(weights)
+        lengths = [len(tensor) for tensor in weights.values() if tensor.ndim]
+        if not (name := known.get("backbone") or options.backbone) or not lengths:
+            raise FacebenchError(
+                f"{path} is not the state dict of an IResNet-18, 34, 50 or 100. "
+                "Name its network with --backbone."
+            )
+        with torch.random.fork_rng([]):
+            backbone = backbones.create(str(name), int(known.get("dim", lengths[-1])))
+        load_weights(backbone, str(name), weights, path)
+        super().__init__(path, path, str(name), backbone, options)
+        self.preprocess, self.bgr = options.preprocess or "arcface", options.bgr

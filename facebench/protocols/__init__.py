@@ -1,37 +1,50 @@
-"""Protocols say which images form which comparisons. Search and metrics are shared."""
+"""Protocols say which images form which templates and comparisons. Search and metrics are shared."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from facebench.errors import FacebenchError, check_choice
-from facebench.protocols.base import Protocol
+from facebench.protocols.base import Choices, Protocol
+from facebench.protocols.blufr import Blufr
+from facebench.protocols.cfp import Cfp
 from facebench.protocols.heldout import Heldout
 from facebench.protocols.identities import Identities
+from facebench.protocols.ijb import Ijb
+from facebench.protocols.megaface import MegaFace
 from facebench.protocols.pairs import Pairs
+from facebench.protocols.ytf import Ytf
 from facebench.runtime.files import PathLike
 
-PROTOCOLS: dict[str, type[Protocol]] = {"identities": Identities, "heldout": Heldout, "pairs": Pairs}
+PROTOCOLS: dict[str, type[Protocol]] = {
+    "identities": Identities,
+    "heldout": Heldout,
+    "pairs": Pairs,
+    "cfp": Cfp,
+    "ytf": Ytf,
+    "blufr": Blufr,
+    "ijb": Ijb,
+    "megaface": MegaFace,
+}
 
 ProtocolArgument = str | Sequence[str] | Mapping[str, PathLike | None]
 
 
-def parse_protocols(protocol: ProtocolArgument) -> dict[str, tuple[str, Path | None]]:
-    """Label -> name and file. The label is the name, with the file added where a name is given twice."""
+def open_protocols(protocol: ProtocolArgument, choices: Choices) -> dict[str, Protocol]:
+    """By label: the name, with the file added where a name is given twice."""
     if isinstance(protocol, Mapping):
         protocol = [f"{name}={os.fspath(path)}" if path else name for name, path in protocol.items()]
     texts = [protocol] if isinstance(protocol, str) else protocol
     entries = list(dict.fromkeys(text.partition("=")[::2] for text in texts))
     for name, path in entries:
         check_choice("protocol", name, PROTOCOLS)
-        if PROTOCOLS[name].takes_file != bool(path):
-            form = f"{name}=FILE" if PROTOCOLS[name].takes_file else f"{name}, with no file"
+        if bool(takes := PROTOCOLS[name].takes) != bool(path):
+            form = f"{name}=PATH, with {takes}" if takes else f"{name}, with no file"
             raise FacebenchError(f"Write this protocol as {form}.")
     names = [name for name, _ in entries]
     return {
-        name if names.count(name) == 1 else f"{name}={path}": (
-            name,
-            Path(path).expanduser() if path else None,
+        name if names.count(name) == 1 else f"{name}={path}": PROTOCOLS[name](
+            Path(path).expanduser(), choices
         )
         for name, path in entries
     }

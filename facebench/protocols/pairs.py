@@ -1,59 +1,68 @@
-from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
-from facebench.protocols.base import Protocol, Request
-from facebench.protocols.metrics import Figure, fold_accuracy, tar_at_far
-from facebench.sources.lists import NameIndex
-from facebench.sources.pair_lists import read_pair_list
+from facebench.manifest.store import Manifest
+from facebench.protocols.base import Part, Protocol
+from facebench.protocols.listed import Listed
+from facebench.protocols.locating import last_parts, locate, numbered, without_extension
+from facebench.sources.lists import check_list
+from facebench.sources.pair_lists import DEFAULT_FOLDS, consecutive_folds, read_pair_list
 
-PAIRS_AT_ONCE = 4096
+# Lists have a few wrong labels. Names that agree with fewer than this share are not the people's.
+MIN_AGREEMENT = 0.9
 
 
 class Pairs(Protocol):
-    """A list of pairs: accuracy over its folds, and TAR@FAR over all its pairs."""
+    """A list of pairs, or insightface's .bin: accuracy over folds; TAR@FAR, AUC and EER over all pairs."""
 
+    takes = "a list of pairs or a .bin"
     default_fars = (1e-2, 1e-3)
-    takes_file = True
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        assert request.file is not None
-        self._list = read_pair_list(request.file)
-        table = request.manifest.table
-        keys, dropped = table["key"].to_pylist(), table["dropped"].to_pylist()
-        stems = ("/".join(key.split("/")[-2:]).rsplit(".", 1)[0] for key in keys)
-        index = NameIndex(keys if self._list.by_key else stems)
+    def read(self) -> list[Path]:
+        if check_list(self.path).suffix.lower() == ".bin":
+            self.own_images = {"source": self.path, "format": "bin", "aligned": True}
+            self.only_own_images = True
+        else:
+            self._list = read_pair_list(self.path)
+        return [self.path]
 
-        def row_of(image: str, line: int) -> int:
-            found = index.find(image)
-            kept = [row for row in found if dropped[row] is None]
-            if len(kept) == 1:
-                return kept[0]
-            if kept:
-                problem = f"has more than one such image: {keys[kept[0]]} and {keys[kept[1]]}"
-            else:
-                problem = f"has dropped it ({dropped[found[0]]})" if found else "has no such image"
+    def select(self, manifest: Manifest) -> None:
+        if self.only_own_images:
+            rows, same, people = *self._pairs_of_bin(manifest), None
+            folds = consecutive_folds(len(same), DEFAULT_FOLDS)
+        else:
+            names, lines = [name for pair in self._list.images for name in pair], self._list.line_numbers
+            rows = locate(names, manifest, lambda at: f"{self.path}, line {lines[at]},")
+            same, folds = self._list.same, self._list.folds
+            people = _people(manifest.table.select(["key", "identity"]).take(rows), same)
+        mates = np.where(same, np.arange(len(same)), -1).repeat(2) if people is None else people.ravel()
+        self._listed = Listed(self._take(manifest, rows, mates).reshape(-1, 2), same, folds, people)
+        self._group(np.arange(len(self.rows)))
+
+    def score(self, embeddings: np.ndarray) -> list[Part]:
+        return [self._listed.score(embeddings, self.asked, self.groups)]
+
+    def _pairs_of_bin(self, manifest: Manifest) -> tuple[np.ndarray, np.ndarray]:
+        table = manifest.table
+        if len(dropped := table.filter(table["dropped"].is_valid())):
             raise FacebenchError(
-                f"{request.file}, line {line}, names {image}, but {request.manifest.path} {problem}. "
-                "Pairs are never skipped: give --on a manifest that holds each of the list's images once."
+                f"In {self.path}, the image {dropped['key'][0]} is {dropped['dropped'][0]}. "
+                "Pairs are never skipped."
             )
+        return np.arange(len(table)), table["same"].to_numpy()[::2]
 
-        pairs = zip(self._list.images, self._list.line_numbers, strict=True)
-        needed, positions = np.unique(
-            [row_of(i, line) for pair, line in pairs for i in pair], return_inverse=True
-        )
-        self._pairs = positions.reshape(-1, 2)
-        self.rows = table.take(needed)
-        self._refuse_overlap(self.rows)
 
-    def score(self, vectors: np.ndarray, fars: Sequence[float]) -> list[Figure]:
-        blocks = np.split(self._pairs, range(PAIRS_AT_ONCE, len(self._pairs), PAIRS_AT_ONCE))
-        scores = np.concatenate([np.einsum("ij,ij->i", vectors[b[:, 0]], vectors[b[:, 1]]) for b in blocks])
-        same = self._list.same
-        impostors = np.sort(scores[~same])[::-1]
-        return [
-            fold_accuracy(scores, same, self._list.folds),
-            *(tar_at_far(scores[same], impostors, len(impostors), far) for far in fars),
-        ]
+def _people(sides: pa.Table, same: np.ndarray) -> np.ndarray | None:
+    """By the manifest, or by files named as Ann_Lee_0001.jpg is, if that agrees with the list."""
+    stems = without_extension(last_parts(sides["key"].combine_chunks(), 1))
+    for names in (sides["identity"], pc.replace_substring_regex(stems, r"_\d+$", "")):
+        if not names.null_count:
+            people = numbered(names).reshape(-1, 2)
+            agrees = (people[:, 0] == people[:, 1]) == same
+            if min(agrees[same].mean(), agrees[~same].mean()) >= MIN_AGREEMENT:
+                return people
+    return None

@@ -9,13 +9,11 @@ import jinja2
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from facebench.errors import FacebenchError
 from facebench.manifest.images import BadImageError, decode_reduced
 from facebench.manifest.schema import CROP_SIZE
+from facebench.render.replacing import check_replaceable
 from facebench.runtime.files import atomic
 from facebench.version import __version__
-
-MARK = b'<meta name="generator" content="facebench'
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("facebench.render"),
@@ -27,15 +25,7 @@ _templates = jinja2.Environment(
 
 
 def write_page(path: Path, template: str, *, overwrite: bool, **values: Any) -> None:
-    """Replaces a page of ours, and anything else only with `overwrite`."""
-    if path.is_dir():
-        raise FacebenchError(f"{path} is a folder. Give --html a file, such as {path / 'page.html'}.")
-    if path.exists() and not overwrite:
-        with path.open("rb") as file:
-            if MARK not in file.read(512):
-                raise FacebenchError(
-                    f"{path} exists and is not a facebench page. Choose another, or add --overwrite."
-                )
+    check_replaceable(path, "page", overwrite)
     page = _templates.get_template(template).render(version=__version__, **values)
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8")

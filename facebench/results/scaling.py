@@ -1,16 +1,16 @@
-"""Noticing, on a small sample, that an ONNX model is being given the wrong input scaling."""
+"""Noticing, on a small sample, that a foreign model is being given the wrong input scaling."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from facebench.embed.model import Model
-from facebench.embed.onnx_model import PREPROCESSING, OnnxModel
+from facebench.embed.network import PREPROCESSING, Network
 from facebench.errors import FacebenchError
-from facebench.manifest.identities import number_identities
-from facebench.protocols.search import unit_vectors
+from facebench.manifest.images import ImageReader
+from facebench.results.shelf import Test
+from facebench.runtime.ordering import evenly
 from facebench.runtime.progress import note
+from facebench.scoring.vectors import unit_vectors
 
 SAMPLE_PEOPLE = 48
 MIN_PEOPLE = 16
@@ -19,18 +19,18 @@ MIN_STANDARD_ERRORS = 4.0
 LARGE_GAIN = 0.25
 
 
-def check_scaling(model: Model, rows: pa.Table, folder: Path, *, stated: bool) -> list[str]:
+def check_scaling(model: Network, tests: Sequence[Test], *, stated: bool) -> list[str]:
     """Notes for the report. Nothing is switched, as that would be choosing by the test set."""
-    assert isinstance(model, OnnxModel)
-    labels = number_identities(rows)[1]
-    order = np.argsort(labels, kind="stable")
-    _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    starts = starts[sizes >= 2]
-    if len(starts) < MIN_PEOPLE:
+    test, mates = max(
+        ((test, _mates(test.protocol.people)) for test in tests), key=lambda entry: len(entry[1])
+    )
+    if len(mates) < MIN_PEOPLE:
         return []
-    starts = starts[np.linspace(0, len(starts) - 1, min(len(starts), SAMPLE_PEOPLE)).astype(int)]
-    sample = rows.take(order[np.r_[starts, starts + 1]])
-    separations = {n: _separation(model.with_preprocessing(n).embed(sample, folder)) for n in PREPROCESSING}
+    sample, folder = test.protocol.rows.take(mates.T.ravel()), test.manifest.folder
+    model.settle_precision(ImageReader(sample, folder))
+    separations = {
+        n: _separation(model.with_preprocessing(n).embed(sample, folder, flip=False)) for n in PREPROCESSING
+    }
     best = max(separations, key=lambda name: separations[name].mean())
     gain = separations[best] - separations[model.preprocess]
     if gain.mean() <= MIN_STANDARD_ERRORS * gain.std() / np.sqrt(len(gain)):
@@ -41,6 +41,14 @@ def check_scaling(model: Model, rows: pa.Table, folder: Path, *, stated: bool) -
     warning = f"{finding} {model.preprocess}. Check which it takes: its scores may be too low."
     note(warning)
     return [warning]
+
+
+def _mates(people: np.ndarray) -> np.ndarray:
+    """The first and the last image of some of the people."""
+    order = np.argsort(people, kind="stable")
+    names, starts, sizes = np.unique(people[order], return_index=True, return_counts=True)
+    chosen = evenly(np.flatnonzero((sizes >= 2) & (names >= 0)), SAMPLE_PEOPLE)
+    return order[np.c_[starts, starts + sizes - 1][chosen]]
 
 
 def _separation(embeddings: np.ndarray) -> np.ndarray:

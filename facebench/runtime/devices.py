@@ -17,3 +17,9 @@ def pick_device(name: str | None = None) -> torch.device:
     if str(name) not in present:
         raise FacebenchError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
     return torch.device(name)
+
+
+def cpu_has_bf16() -> bool:
+    """Without these instructions bf16 is emulated, and slower than fp32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from platformdirs import user_cache_path
+
 from facebench.errors import FacebenchError
 
 PathLike = str | os.PathLike[str]
@@ -29,6 +31,10 @@ def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FACEBENCH_CACHE") or user_cache_path("facebench"))
 
 
 def as_stored(value: Any) -> Any:

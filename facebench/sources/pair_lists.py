@@ -1,4 +1,4 @@
-"""Pair lists: LFW's `name n1 n2` for one person and `name1 n1 name2 n2` for two; or `key key 1|0`."""
+"""Pair lists: LFW's `name n1 n2` and `name1 n1 name2 n2`; `key key 1|0`; or CALFW's two lines a pair."""
 
 import re
 from dataclasses import dataclass
@@ -8,18 +8,19 @@ import numpy as np
 
 from facebench.errors import FacebenchError
 from facebench.sources.lists import Line, bad_line, read_lines, skip_titles
+from facebench.sources.tree import IMAGE_SUFFIXES
 
 DEFAULT_FOLDS = 10
 MAX_TITLE_LINES = 5
+LABELS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
 @dataclass(frozen=True)
 class PairList:
     images: list[tuple[str, str]]  # keys; or PERSON/PERSON_0001, with no extension
-    by_key: bool
     same: np.ndarray
     folds: np.ndarray
-    line_numbers: list[int]
+    line_numbers: list[int]  # of each image
 
 
 def read_pair_list(path: Path) -> PairList:
@@ -30,11 +31,14 @@ def read_pair_list(path: Path) -> PairList:
     header = [int(field) for field in lines.pop(0).fields] if has_header else []
     if not lines:
         raise bad_line(path, every_line[0], expected)
-    if by_key := _names_keys(lines[0].fields):
+    numbers = [line.number for line in lines for _ in range(2)]
+    if not header and sum(_names_one_image(line.fields) for line in lines) > len(lines) / 2:
+        (images, same), numbers = _two_lines_a_pair(path, lines), numbers[::2]
+    elif _names_keys(lines[0].fields):
         if odd := next((line for line in lines if not _names_keys(line.fields)), None):
             raise bad_line(path, odd, expected)
         images = [(first.removeprefix("./"), second.removeprefix("./")) for _, (first, second, _) in lines]
-        same = np.array([line.fields[2][0] == "1" for line in lines])
+        same = np.array([LABELS[line.fields[2].lower()] for line in lines])
     else:
         images = [_images(path, line, expected) for line in lines]
         same = np.array([len(line.fields) == 3 for line in lines])
@@ -48,7 +52,7 @@ def read_pair_list(path: Path) -> PairList:
         )
     if same.all() or not same.any():
         raise FacebenchError(f"{path} needs both matched and mismatched pairs, and has only one kind.")
-    return PairList(images, by_key, same, _folds(same, max(count, 1)), [line.number for line in lines])
+    return PairList(images, same, _folds(same, max(count, 1)), numbers)
 
 
 def _is_number(field: str) -> bool:
@@ -56,7 +60,29 @@ def _is_number(field: str) -> bool:
 
 
 def _names_keys(fields: list[str]) -> bool:
-    return len(fields) == 3 and fields[2] in ("0", "1", "0.0", "1.0") and not _is_number(fields[1])
+    return len(fields) == 3 and fields[2].lower() in LABELS and not _is_number(fields[1])
+
+
+def _names_one_image(fields: list[str]) -> bool:
+    return (
+        len(fields) >= 2
+        and fields[-2].lower().endswith(IMAGE_SUFFIXES)
+        and _is_number(fields[-1])
+        and not any(field.lower().endswith(IMAGE_SUFFIXES) or _is_number(field) for field in fields[:-2])
+    )
+
+
+def _two_lines_a_pair(path: Path, lines: list[Line]) -> tuple[list[tuple[str, str]], np.ndarray]:
+    if odd := next((line for line in lines if not _names_one_image(line.fields)), None):
+        raise bad_line(path, odd, "an image and a label, which is 0 for two people")
+    names, labels = [" ".join(line.fields[:-1]) for line in lines], [int(line.fields[-1]) for line in lines]
+    for at in range(0, len(lines), 2):
+        if labels[at : at + 2] != [labels[at]] * 2:
+            raise FacebenchError(
+                f"{path}, line {lines[at].number}, starts a pair, and no next line has its label. "
+                "Restore the lost line."
+            )
+    return list(zip(names[::2], names[1::2], strict=True)), np.array(labels[::2]) != 0
 
 
 def _is_header(fields: list[str]) -> bool:
@@ -80,12 +106,12 @@ def _images(path: Path, line: Line, expected: str) -> tuple[str, str]:
 
 def _folds(same: np.ndarray, count: int) -> np.ndarray:
     """Consecutive runs of lines. In a list that is sorted by kind, consecutive runs of each kind."""
-    folds = _runs(len(same), count)
+    folds = consecutive_folds(len(same), count)
     if any(len(np.unique(same[folds == fold])) < 2 for fold in range(count)):
         for kind in (same, ~same):
-            folds[kind] = _runs(int(kind.sum()), count)
+            folds[kind] = consecutive_folds(int(kind.sum()), count)
     return folds
 
 
-def _runs(length: int, count: int) -> np.ndarray:
+def consecutive_folds(length: int, count: int) -> np.ndarray:
     return np.repeat(np.arange(count), length // count + (np.arange(count) < length % count))

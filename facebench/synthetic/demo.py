@@ -27,6 +27,7 @@ class Demo:
     folder: Path
     commands: list[str]
     results: list[dict[str, Any]]
+    differences: list[dict[str, Any]]
     notes: list[str]
     synthetic: bool = True
     format_version: int = FORMAT_VERSION
@@ -61,7 +62,7 @@ def demo(output: PathLike = "facebench-demo", *, people: int = 500, epochs: int 
             for loss in LOSSES
         ]
         scored = run(report, *runs)
-    return Demo(folder, commands, scored.results, [*scored.notes, DISCLAIMER])
+    return Demo(folder, commands, scored.results, scored.differences, [*scored.notes, DISCLAIMER])
 
 
 def _claim(folder: Path, description: str) -> None:

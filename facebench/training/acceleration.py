@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from facebench.errors import check_choice
+from facebench.runtime.devices import cpu_has_bf16
 from facebench.runtime.memory import recycled_memory
 from facebench.runtime.progress import note
 
@@ -103,9 +104,7 @@ def fastest(options: list[Acceleration], backbone: nn.Module, sample: Tensor) ->
 def _native_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
-    # Without these instructions bf16 is emulated, and slower than fp32.
-    capabilities = torch.cpu.get_capabilities()
-    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
+    return "bf16" if cpu_has_bf16() else "fp32"
 
 
 def _can_compile(device: torch.device) -> bool:

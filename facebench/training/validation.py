@@ -1,10 +1,10 @@
 """Scoring the backbone while it trains, by `report`'s own protocols. It changes nothing in the training."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 from torch import nn
 
@@ -12,10 +12,10 @@ from facebench.embed.torch_model import TorchModel
 from facebench.errors import FacebenchError
 from facebench.manifest.images import ImageReader
 from facebench.manifest.store import Manifest, read_manifest
-from facebench.protocols import PROTOCOLS, ProtocolArgument, parse_protocols
-from facebench.protocols.base import Request
-from facebench.protocols.search import unit_vectors
-from facebench.results.overlap import mark_trained_images, same_images
+from facebench.protocols import ProtocolArgument, open_protocols
+from facebench.protocols.base import Choices
+from facebench.results.overlap import same_images
+from facebench.results.shelf import Shelf
 from facebench.runtime.files import PathLike
 from facebench.runtime.progress import note
 
@@ -32,40 +32,40 @@ class Validation:
     ) -> None:
         self.every = every
         manifest = trained_on[0] if on is None else read_manifest(on)
-        manifest.require_crops(trained_on[0].alignment, "the backbone")
         own = manifest.content_hash == trained_on[0].content_hash
-        asked = parse_protocols(protocols or ("heldout" if own else "identities"))
-        marked = mark_trained_images(manifest, trained_on)
-        self._folder = manifest.folder
-        self._tests = {label: PROTOCOLS[name](Request(marked, file)) for label, (name, file) in asked.items()}
-        # A split's test rows are for the report: whoever watches them in training tunes on them.
-        reserved = manifest.table["key"].filter(
-            same_images(manifest, [(trained_on[0].kept("test"), trained_on[0])])
+        asked, shelf = (
+            open_protocols(protocols or ("heldout" if own else "identities"), Choices()),
+            Shelf([manifest], trained_on),
         )
+        self._tests = {label: shelf.test_for(protocol) for label, protocol in asked.items()}
         for label, test in self._tests.items():
-            if shared := pc.is_in(test.rows["key"], reserved).combine_chunks().true_count:
+            test.manifest.require_crops(trained_on[0].alignment, "the backbone")
+            rows, overlap = test.protocol.rows, test.protocol.overlap
+            # A split's test rows are for the report: whoever watches them in training tunes on them.
+            scored = dataclasses.replace(test.manifest, table=rows)
+            if shared := same_images(scored, [(trained_on[0].kept("test"), trained_on[0])]).sum():
                 raise FacebenchError(
                     f"Validating by {label} would score {shared:,} test images of {trained_on[0].path}, "
                     "whose test rows stay unseen in training. Use heldout, or give other images with "
                     "--validate-on."
                 )
-            for _ in ImageReader(test.rows, self._folder).read(np.arange(len(test.rows))):
+            for _ in ImageReader(rows, test.manifest.folder).read(np.arange(len(rows))):
                 pass
-            if test.overlap:
-                note(f"{label}: {test.overlap:,} images that are trained on are left out of the validation.")
+            if overlap:
+                note(f"{label}: {overlap:,} images that are trained on are left out of the validation.")
 
     def score(self, backbone: nn.Module, device: torch.device) -> dict[str, float | None]:
         """Figures by names such as heldout/tail/rank1 and pairs/all/tar@0.001."""
-        model = TorchModel(Path("the backbone"), backbone.eval(), device, flip=True)
+        model = TorchModel(Path("the backbone"), backbone.eval(), device)
         figures: dict[str, float | None] = {}
         try:
             for label, test in self._tests.items():
-                embeddings = model.embed(test.rows, self._folder)
-                if not np.isfinite(embeddings).all():
-                    continue
-                for figure in test.score(unit_vectors(embeddings), test.default_fars):
-                    far = "" if figure.far is None else f"@{figure.far:g}"
-                    figures[f"{label}/{figure.group}/{figure.metric}{far}"] = figure.value
+                embeddings = model.embed(test.protocol.rows, test.manifest.folder, test.protocol.default_flip)
+                for part in test.protocol.score(embeddings) if np.isfinite(embeddings).all() else []:
+                    name = "/".join(filter(None, (label, part.variant)))
+                    for figure in part.figures:
+                        far = "" if figure.far is None else f"@{figure.far:g}"
+                        figures[f"{name}/{figure.group}/{figure.metric}{far}"] = figure.value
         finally:
             backbone.train()
         return figures

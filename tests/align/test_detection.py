@@ -12,6 +12,7 @@ from facebench.align import weights
 from facebench.align.detector import Face
 from facebench.align.subject import find_subject
 from facebench.align.template import TEMPLATE, fit_similarity, warp
+from facebench.runtime import model_packs
 from tests.builders import toy_detector, toy_recogniser, toy_yunet
 
 
@@ -89,7 +90,7 @@ def test_the_subject_is_found_with_no_needless_pass(faces, passes):
 
 
 def test_a_detector_is_found_by_file_folder_name_or_environment(monkeypatch):
-    monkeypatch.setattr(weights, "INSIGHTFACE_ROOT", "home")
+    monkeypatch.setattr(model_packs, "INSIGHTFACE_ROOT", "home")
     pack = Path("home/models/buffalo_l")
     toy_recogniser(pack / "a_recogniser.onnx")
     expected = toy_detector(pack / "z.onnx")
@@ -113,7 +114,7 @@ def test_a_first_fetch_states_the_licence_and_a_failed_one_the_remedy(monkeypatc
             raise RuntimeError("no such pack")
         toy_detector(Path(root, folder, name, "det_10g.onnx"))
 
-    monkeypatch.setattr(weights, "INSIGHTFACE_ROOT", "home")
+    monkeypatch.setattr(model_packs, "INSIGHTFACE_ROOT", "home")
     monkeypatch.setattr("insightface.utils.ensure_available", fetch)
     assert weights.locate_detector(None).name == "det_10g.onnx"
     out, err = capsys.readouterr()

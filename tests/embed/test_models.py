@@ -7,7 +7,8 @@ from safetensors.torch import load_file
 
 from facebench import FacebenchError, backbones
 from facebench.embed import network
-from facebench.embed.opening import ModelOptions, open_model
+from facebench.embed.model import ModelOptions
+from facebench.embed.opening import open_model
 from facebench.manifest.store import read_manifest
 from tests.builders import crops_of, save_embeddings, toy_detector, toy_recogniser
 
@@ -40,8 +41,8 @@ def test_onnx_inputs_and_that_no_option_meets_anothers_cache(sample, batch):
         matrix = toy_recogniser("net.onnx", batch, seed)
         images = SCALINGS[preprocess](crops)[..., :: -1 if bgr else 1].transpose(0, 3, 1, 2)
         expected = (images + flip * images[..., ::-1]).reshape(21, -1) @ matrix
-        model = open_model(Path("net.onnx"), ModelOptions(flip=flip, preprocess=preprocess, bgr=bgr))
-        assert np.allclose(model.embed(rows, folder), expected, atol=1e-4 * np.abs(expected).max())
+        model = open_model(Path("net.onnx"), ModelOptions(preprocess=preprocess, bgr=bgr))
+        assert np.allclose(model.embed(rows, folder, flip), expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_a_run_embeds_as_its_weights_do(sample, trained):
@@ -59,19 +60,19 @@ def test_only_images_that_the_cache_lacks_are_embedded(sample, monkeypatch):
     rows, folder, _ = sample
     monkeypatch.setattr(network, "SHARD_IMAGES", 5)
     toy_recogniser("net.onnx")
-    model, counts = open_model(Path("net.onnx"), ModelOptions(flip=False)), []
+    model, counts = open_model(Path("net.onnx"), ModelOptions()), []
     forward = model.forward
     model.forward = lambda crops: counts.append(len(crops)) or forward(crops)
     first = model.embed(rows.slice(0, 10), folder)
     again = model.embed(rows.take([20, 9, 3, 20]), folder)
-    assert sum(counts) == 11
+    assert sum(counts) == 2 * 11
     assert np.array_equal(again[1:3], first[[9, 3]]) and np.array_equal(again[0], again[3])
 
     for shard in Path(".cache").rglob("*.parquet"):
         data = shard.read_bytes()
         shard.write_bytes(data[:250] + b"rot" + data[253:])
     assert np.array_equal(model.embed(rows.slice(0, 10), folder), first)
-    assert sum(counts) == 21
+    assert sum(counts) == 2 * 21
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(sample, capsys):
@@ -89,7 +90,10 @@ def test_a_cache_that_cannot_be_written_stops_nothing(sample, capsys):
         ("m.parquet", lambda path: save_embeddings(path, "aa", np.eye(2)), "repeated keys"),
         ("m.parquet", lambda path: save_embeddings(path, "ab", [[1.0], [1.0, 2.0]]), "one length"),
         ("m.parquet", lambda path: save_embeddings(path, "ab", ["[1]", "[2]"]), "Cannot read"),
-        ("m.pt", Path.touch, "not a model"),
+        ("m.pt", Path.touch, "not a bare state dict"),
+        ("m.pt", lambda path: torch.save({"w": torch.ones(3)}, path), "--backbone"),
+        ("m.txt", Path.touch, "not a model"),
+        ("bufalo_l", str, "does not exist"),
         ("folder", Path.mkdir, "not a run"),
     ],
 )

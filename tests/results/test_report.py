@@ -28,6 +28,7 @@ def test_heldout_by_group_equals_brute_force(drawn, noisy):
     frame = pd.read_parquet(drawn.split)
     gallery, val = frame[frame.role == "train"].drop_duplicates("identity"), frame[frame.role == "val"]
     rows = facebench.report("e.parquet", on=drawn.split, protocol="heldout", far=0.05).to_pandas()
+    rows = rows[rows.metric != "rank1_per_identity"]
     assert list(rows.group.unique()) == ["all", "head", "mid", "tail"]
     for group, (rank1, tar) in rows.groupby("group").value.agg(list).items():
         probes = val if group == "all" else val[val.group == group]
@@ -105,7 +106,7 @@ def test_pairs_are_scored_and_never_skipped(drawn, noisy):
     image = lambda person, n: noisy[f"{person}/{person}_{n:04d}.jpg"]  # noqa: E731
     genuine = np.array([image(p, 1) @ image(p, 2) for p in people])
     impostors = sorted(image(p, 3) @ image(people[(n + 1) % 40], 4) for n, p in enumerate(people))
-    _, tar = facebench.report("e.parquet", protocol="pairs=pairs.txt", far=0.05).results
+    _, tar, *_ = facebench.report("e.parquet", protocol="pairs=pairs.txt", far=0.05).results
     assert tar["value"] == (genuine > impostors[-3]).mean()
 
     frame = pd.read_parquet(drawn.manifest)
