@@ -57,7 +57,7 @@ def main() -> None:
                 "broadface": arguments.broadface,
             }
             run = facebench.train(train, folder, preset="cpu", **options)
-            rank1, tar = facebench.report(run, on=scored, far=1e-3).results
+            rank1, tar, *_ = facebench.report(run, on=scored, far=1e-3).results
             print(
                 f"{loss:<16} seed {seed}  rank-1 {rank1['value']:.4f} of {rank1['probes']:,} probes  "
                 f"TAR@1e-3 {tar['value']:.4f}  {run.seconds:.0f} s",
