@@ -129,7 +129,7 @@ class _Walk:
     def constant(self, name: str) -> np.ndarray:
         from onnx.numpy_helper import to_array
 
-        while name in self.makers and self.makers[name].op_type == "Identity":
+        while name in self.makers and self.makers[name].op_type in ("Identity", "Unsqueeze"):
             name = self.makers[name].input[0]
         tensor = (
             self._weights[name]

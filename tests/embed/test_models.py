@@ -75,6 +75,26 @@ def test_only_images_that_the_cache_lacks_are_embedded(sample, monkeypatch):
     assert sum(counts) == 2 * 21
 
 
+def test_an_interrupted_embedding_carries_on(sample, monkeypatch):
+    rows, folder, crops = sample
+    monkeypatch.setattr(network, "SHARD_IMAGES", 5)
+    matrix, model, counts = toy_recogniser("net.onnx"), open_model(Path("net.onnx"), ModelOptions()), []
+    forward = model.forward
+
+    def interrupted(crops):
+        counts.append(len(crops))
+        if len(counts) == 4:
+            raise KeyboardInterrupt
+        return forward(crops)
+
+    model.forward = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        model.embed(rows, folder, flip=False)
+    expected = SCALINGS[None](crops).transpose(0, 3, 1, 2).reshape(21, -1) @ matrix
+    assert np.allclose(model.embed(rows, folder, flip=False), expected, atol=1e-3)
+    assert counts[4:] == [5, 1]
+
+
 def test_a_cache_that_cannot_be_written_stops_nothing(sample, capsys):
     Path(".cache").write_text("a file in the way")
     toy_recogniser("net.onnx")

@@ -1,4 +1,4 @@
-"""Stand-ins for the benchmarks: small generated lists with ready embeddings, and real lists with LFW's crops."""
+"""Stand-ins for the benchmarks: generated lists with ready embeddings, and real lists with LFW's crops."""
 
 import shutil
 from collections import defaultdict

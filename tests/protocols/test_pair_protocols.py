@@ -87,7 +87,9 @@ def test_a_bin_brings_its_images_and_training_can_watch_it(drawn, cli):
     assert rows[0]["resampled"] == "folds" and rows[0]["low"] < rows[0]["value"] < rows[0]["high"]
 
     assert "were trained on" in cli("train", drawn.split, "--steps", 1, "--validate", "pairs=pairs.bin").err
-    facebench.export(drawn.split, "unseen.bin", pairs=20, role="test")
+    unseen = pd.read_parquet(drawn.split).query("role == 'test'")[:40]
+    images = [(drawn.folder / r.file).read_bytes()[r.offset :][: r.length] for r in unseen.itertuples()]
+    Path("unseen.bin").write_bytes(pickle.dumps((images, [True, False] * 10)))
     assert "stay unseen" in cli("train", drawn.split, "--steps", 1, "--validate", "pairs=unseen.bin").err
 
 

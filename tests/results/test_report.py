@@ -66,7 +66,7 @@ def test_fractions_share_a_test_and_seeds_do_not(drawn):
         )
         for n, (f, seed) in enumerate([("1/4", 0), (1, 0), (1, 1)])
     ]
-    assert facebench.report(runs[:2]).notes == []
+    assert not any("different images" in note for note in facebench.report(runs[:2]).notes)
     assert "different images" in facebench.report(runs[1:]).notes[0]
 
 

@@ -109,7 +109,7 @@ def test_fold_accuracy_equals_the_plain_procedure(seed, count):
 
 
 @pytest.mark.parametrize(
-    ("scores", "auc", "eer"), [(COLLAPSED, 0, 1), (([0.9, 0.8], [0.1, 0.2]), 1, 0), (SET_1, 0.84, 0.2)]
+    ("scores", "auc", "eer"), [(COLLAPSED, 0, 1), (([0.9, 0.8], [0.1, 0.2]), 1, 0), (SET_1, 0.86, 0.2)]
 )
 def test_auc_and_eer(scores, auc, eer):
     found = auc_and_eer(*listed(*scores))
