@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -32,6 +33,22 @@ def time_python(*arguments: object, python: str = sys.executable) -> Timing:
 
 def time_command(*arguments: object) -> Timing:
     return time_python("-m", "facebench", *arguments, "--json")
+
+
+def timed(work: Callable[[], object]) -> tuple[float, object]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def save_embeddings(path: object, keys: list[str], vectors) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    column = pa.FixedSizeListArray.from_arrays(
+        vectors.astype("float32", copy=False).ravel(), vectors.shape[1]
+    )
+    pq.write_table(pa.table({"key": keys, "embedding": column}), path, row_group_size=65_536)
 
 
 def show(name: str, timing: Timing, remark: str = "") -> None:

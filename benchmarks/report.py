@@ -7,9 +7,8 @@ import sys
 import tempfile
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import show, time_command, time_python
+from harness import save_embeddings, show, time_command, time_python
 
 SIZES = (1_300, 13_000, 130_000)
 LARGEST_FOR_BASELINE = 13_000
@@ -21,8 +20,7 @@ def generate(path: str, count: int) -> None:
     people = rng.integers(0, count // IMAGES_A_PERSON, count)
     vectors = rng.normal(size=(count // IMAGES_A_PERSON, DIM))[people] + rng.normal(0, 1.2, (count, DIM))
     keys = [f"{person}/{image}.jpg" for image, person in enumerate(people)]
-    column = pa.FixedSizeListArray.from_arrays(vectors.astype(np.float32).ravel(), DIM)
-    pq.write_table(pa.table({"key": keys, "embedding": column}), path)
+    save_embeddings(path, keys, vectors)
 
 
 def baseline(path: str) -> None:
@@ -48,7 +46,7 @@ def main() -> None:
             show(
                 f"facebench report, {count:,}",
                 ours,
-                str([round(r["value"], 5) for r in ours.json()["results"]]),
+                str([round(r["value"], 5) for r in ours.json()["results"][:2]]),
             )
             if count <= LARGEST_FOR_BASELINE:
                 theirs = time_python(__file__, path)

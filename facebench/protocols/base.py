@@ -31,7 +31,6 @@ class Choices:
     rule: str | None = None
     by: str | None = None
     pooling: str | None = None
-    precision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,7 @@ class Protocol(ABC):
 
     def __init__(self, path: Path, choices: Choices) -> None:
         self.path, self.choices = path, choices
-        self.asked = Asked(
-            choices.fars or self.default_fars, choices.rule or self.default_rule, choices.precision
-        )
+        self.asked = Asked(choices.fars or self.default_fars, choices.rule or self.default_rule)
         self.notes: tuple[str, ...] = ()
         self.files = self.read()
 

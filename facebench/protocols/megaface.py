@@ -91,7 +91,7 @@ class MegaFace(Protocol):
                 Contest(_mates(own, len(vectors)), keep, c.probes, ~noisy if c.ignores_noise else None)
                 for c, own in zip(cleanings, pairs, strict=True)
             ]
-            search(probes, distractors, contests, self.asked.precision)
+            search(probes, distractors, contests)
             sample = sample_scores(probes, distractors)
             for cleaning, own, contest in zip(cleanings, pairs, contests, strict=True):
                 count = len(rows) - (0 if cleaning.counts_noise else int(noisy.sum()))

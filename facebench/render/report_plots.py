@@ -100,17 +100,18 @@ def _test_plots(
 
 def _histograms(seen: list[Row], styles: Styles) -> Figure:
     figure, axes = _axes("cosine", "share of scores, %")
-    edges = seen[0]["bins"]
+    genuine = seen[0]["histograms"]["genuine"].sum()
+    merged = 4 if genuine < 1000 else 2 if genuine < 10_000 else 1  # bins, so that few scores do not bristle
+    edges = seen[0]["bins"][::merged]
+    used: set[int] = set()
     for row in seen:
-        style, shares = (
-            styles[row["model"]],
-            {kind: 100 * n / max(n.sum(), 1) for kind, n in row["histograms"].items()},
-        )
+        counts = {kind: n.reshape(-1, merged).sum(1) for kind, n in row["histograms"].items()}
+        style, shares = styles[row["model"]], {kind: 100 * n / max(n.sum(), 1) for kind, n in counts.items()}
+        used |= set(np.flatnonzero(counts["genuine"] + counts["impostor"]))
         axes.stairs(shares["impostor"], edges, fill=True, color=style["color"], alpha=0.25, linewidth=0)
         axes.stairs(shares["genuine"], edges, linewidth=1.5, **style)
-    used = np.flatnonzero(sum(counts for row in seen for counts in row["histograms"].values()))
-    if len(used):
-        axes.set_xlim(edges[used[0]], edges[used[-1] + 1])
+    if used:
+        axes.set_xlim(edges[min(used)], edges[max(used) + 1])
     return _finished(figure, axes)
 
 

@@ -89,7 +89,7 @@ def report(
         Path(figures) if figures else None,
         overwrite,
     )
-    choices = Choices(role, allow_overlap, _parse_fars(far), rule, by and by.lower(), pooling, precision)
+    choices = Choices(role, allow_overlap, _parse_fars(far), rule, by and by.lower(), pooling)
     protocols = open_protocols(protocol, choices)
     opened = {
         name: open_model(Path(name), ModelOptions(device, preprocess, bgr, backbone, precision))

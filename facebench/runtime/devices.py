@@ -23,3 +23,8 @@ def cpu_has_bf16() -> bool:
     """Without these instructions bf16 is emulated, and slower than fp32."""
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def cpu_has_int8() -> bool:
+    """Without these instructions torch multiplies int8 matrices in a plain loop."""
+    return bool(torch.cpu.get_capabilities().get("avx512_vnni")) and torch.backends.mkldnn.is_available()

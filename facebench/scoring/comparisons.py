@@ -22,7 +22,6 @@ MISSED = -3.0  # below any threshold
 class Asked:
     fars: Sequence[float]
     rule: str
-    precision: str | None = None
 
 
 def all_against_all(
@@ -53,7 +52,7 @@ def all_against_all(
     for side in (genuine.first, genuine.second)[: ranked * (1 + mutual)]:
         np.maximum.at(best, side, genuine.scores)
     contest = Contest(np.where(best > -np.inf, best, np.inf)[:, None], keep)
-    search(mine, theirs, [contest], asked.precision, tile)
+    search(mine, theirs, [contest], tile)
 
     def as_items(pairs: Scored) -> Scored:
         return Scored(pairs.scores, probes[pairs.first], gallery[pairs.second])

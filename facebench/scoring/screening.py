@@ -1,68 +1,78 @@
 """Products in low precision, which only say where an exact score could reach a floor."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from facebench.scoring.vectors import unit_vectors
 
-# Below this many multiplications, loading torch takes longer than bf16 saves.
-BF16_FROM = 4e11
+# Below this many multiplications, loading torch takes longer than int8 saves.
+INT8_FROM = 3e11
+
+
+class Rough(NamedTuple):
+    """Unit vectors, each within `error` of its `values` times `step`."""
+
+    values: np.ndarray
+    step: float
+    error: float
 
 
 class Screen:
-    """In fp32, whose sum of `dim` products of unit vectors is off by less than `error`."""
+    """In fp32."""
 
     def __init__(self, probes: np.ndarray) -> None:
-        self.error = (probes.shape[1] + 16) * 2.0**-22
-        self._probes = probes.astype(np.float32)
+        # More than fp32 can lose in normalising two vectors and adding up their products.
+        self._rounding = (probes.shape[1] + 16) * 2.0**-22
+        self._probes = self.rough(probes)
 
-    def load(self, candidates: np.ndarray) -> None:
+    def rough(self, embeddings: np.ndarray) -> Rough:
         with np.errstate(all="ignore"):
-            rough = candidates.astype(np.float32)
-            squares = np.vecdot(rough, rough)
+            values = embeddings.astype(np.float32, copy=False)
+            squares = np.vecdot(values, values)
         if squares.min() > 1e-30 and squares.max() < 1e30:
-            rough *= 1 / np.sqrt(squares)[:, None]
-        else:
-            rough = unit_vectors(candidates).astype(np.float32)
-        self._candidates = rough
+            return Rough(values * (1 / np.sqrt(squares))[:, None], 1, 0)
+        return Rough(unit_vectors(embeddings).astype(np.float32), 1, 0)
 
-    def scores(self, rows: slice) -> np.ndarray:
-        return np.asarray(self._probes[rows] @ self._candidates.T)
+    def scores(self, rows: slice, candidates: Rough) -> np.ndarray:
+        return np.asarray(self._probes.values[rows] @ candidates.values.T)
 
-    def lowered(self, floors: np.ndarray) -> np.ndarray:
+    def lowered(self, floors: np.ndarray, candidates: Rough) -> np.ndarray:
         """What `scores` reaches wherever the exact score reaches `floors`."""
-        return (floors - self.error).astype(np.float32)
+        return (floors - self._rounding).astype(np.float32)
 
 
-class Bf16Screen(Screen):
-    """Scores are the bits of bf16 numbers as integers, which order as the positive numbers do."""
+class Int8Screen(Screen):
+    """Four times as quick. Its sums are exact, so Cauchy and Schwarz bound its error by the vectors' own."""
 
-    def __init__(self, probes: np.ndarray) -> None:
+    def rough(self, embeddings: np.ndarray) -> Rough:
+        values = super().rough(embeddings).values
+        step = float(max(values.max(), -values.min(), 1e-3)) / 127
+        values *= 1 / step
+        rounded = np.rint(values)
+        values -= rounded
+        return Rough(rounded.astype(np.int8), step, step * float(np.sqrt(np.vecdot(values, values).max())))
+
+    def scores(self, rows: slice, candidates: Rough) -> np.ndarray:
         import torch
 
-        super().__init__(probes)
-        self.error += 2.0**-7 + 2.0**-16  # each factor is rounded by up to 2^-8; the sum is in fp32
-        self._left = torch.from_numpy(self._probes).bfloat16()
+        probes = self._probes.values[rows]
+        scores = np.empty((len(probes), len(candidates.values)), np.int32)
+        torch._int_mm(
+            torch.from_numpy(probes), torch.from_numpy(candidates.values).T, out=torch.from_numpy(scores)
+        )
+        return scores
 
-    def load(self, candidates: np.ndarray) -> None:
-        import torch
-
-        super().load(candidates)
-        self._right = torch.from_numpy(self._candidates).bfloat16()
-
-    def scores(self, rows: slice) -> np.ndarray:
-        import torch
-
-        return torch.nn.functional.linear(self._left[rows], self._right).view(torch.int16).numpy()
-
-    def lowered(self, floors: np.ndarray) -> np.ndarray:
-        floors = super().lowered(floors)
-        cut_short = (floors.view(np.int32) >> 16).astype(np.int16)
-        return np.where(floors > self.error, cut_short, np.int16(-(1 << 15)))
+    def lowered(self, floors: np.ndarray, candidates: Rough) -> np.ndarray:
+        error = (1 + self._probes.error) * (1 + candidates.error) - 1 + self._rounding
+        steps = np.floor((floors - error) / (self._probes.step * candidates.step))
+        return np.asarray(steps.clip(-(2**31), 2**31 - 1).astype(np.int32))
 
 
-def choose_screen(probes: np.ndarray, pairs: int, precision: str | None) -> Screen:
-    if precision is None and pairs * probes.shape[1] >= BF16_FROM:
-        from facebench.runtime.devices import cpu_has_bf16
+def choose_screen(probes: np.ndarray, pairs: int) -> Screen:
+    if pairs * probes.shape[1] >= INT8_FROM and probes.shape[1] * 127**2 < 2**31:
+        from facebench.runtime.devices import cpu_has_int8
 
-        precision = "bf16" if cpu_has_bf16() else "fp32"
-    return Bf16Screen(probes) if precision == "bf16" else Screen(probes)
+        if cpu_has_int8():
+            return Int8Screen(probes)
+    return Screen(probes)

@@ -6,10 +6,12 @@ finds every score that could, and just those are computed exactly. So the result
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from threading import Lock
 
 import numpy as np
 
 from facebench.runtime.progress import progress
+from facebench.runtime.threads import in_threads
 from facebench.scoring.contest import NO_PAIRS, Contest, Scored, joined
 from facebench.scoring.screening import Screen, choose_screen
 from facebench.scoring.vectors import pair_scores, unit_vectors
@@ -35,43 +37,41 @@ class Side:
         return self.embeddings.take(self.rows[places], 0)
 
 
-def search(
-    probes: Side,
-    candidates: Side | None,
-    contests: Sequence[Contest],
-    precision: str | None = None,
-    tile: int = TILE,
-) -> None:
+def search(probes: Side, candidates: Side | None, contests: Sequence[Contest], tile: int = TILE) -> None:
     """Feeds the contests impostors, by place in each side. Without candidates, the probes' own pairs."""
     mutual, candidates = candidates is None, probes if candidates is None else candidates
     vectors = unit_vectors(probes.raw(slice(None)))
-    screen = choose_screen(vectors, len(probes) * len(candidates) // (1 + mutual), precision)
-    height, share = tile * (1 if mutual else PROBE_TILES), 1.0
-    with progress("Comparing", len(candidates)) as advance:
-        for left in range(0, len(candidates), tile):
-            columns = slice(left, left + tile)
-            block = _Block(candidates.raw(columns), screen)
-            for top in range(left if mutual else 0, len(probes), height):
-                rows = slice(top, top + height)
-                floors = [np.min([contest.floors(rows) for contest in contests], 0)]
-                # Among the probes' own pairs, a candidate is a probe too.
-                if mutual and (own := np.min([c.rivals.floors[columns] for c in contests], 0)).min() < np.inf:
-                    floors.append(own)
-                found = block.reaching(vectors, rows, floors, screened=share < SCREEN_BELOW)
-                share = sum(len(pairs.scores) for pairs in found) / len(floors[0]) / block.count
-                for is_mirror, pairs in enumerate(found):
-                    first, second = (
-                        pairs.first + (top, left)[is_mirror],
-                        pairs.second + (left, top)[is_mirror],
-                    )
-                    pairs = Scored(pairs.scores, first, second)
-                    if mutual and top == left:
-                        pairs = pairs.take(first < second if is_mirror else first > second)
-                    if probes.labels is not None and candidates.labels is not None:
-                        pairs = pairs.take(probes.labels[pairs.first] != candidates.labels[pairs.second])
+    screen = choose_screen(vectors, len(probes) * len(candidates) // (1 + mutual))
+    height, share, feeding = tile * (1 if mutual else PROBE_TILES), 1.0, Lock()
+
+    def sweep(left: int) -> int:
+        """Floors only rise, so one that another thread has since raised lets through more, never less."""
+        nonlocal share
+        columns = slice(left, left + tile)
+        block = _Block(candidates.raw(columns), screen)
+        for top in range(left if mutual else 0, len(probes), height):
+            rows = slice(top, top + height)
+            floors = [np.min([contest.floors(rows) for contest in contests], 0)]
+            # Among the probes' own pairs, a candidate is a probe too.
+            if mutual and (own := np.min([c.rivals.floors[columns] for c in contests], 0)).min() < np.inf:
+                floors.append(own)
+            found = block.reaching(vectors, rows, floors, screened=share < SCREEN_BELOW)
+            share = sum(len(pairs.scores) for pairs in found) / len(floors[0]) / block.count
+            for is_mirror, (scores, first, second) in enumerate(found):
+                pairs = Scored(scores, first + (top, left)[is_mirror], second + (left, top)[is_mirror])
+                if mutual and top == left:
+                    pairs = pairs.take(first < second if is_mirror else first > second)
+                if probes.labels is not None and candidates.labels is not None:
+                    pairs = pairs.take(probes.labels[pairs.first] != candidates.labels[pairs.second])
+                with feeding:
                     for contest in contests:
                         (contest.rivals if is_mirror else contest).add(pairs)
-            advance(block.count)
+        return block.count
+
+    with progress("Comparing", len(candidates)) as advance:
+        advance(sweep(0))  # alone, because every score is held until there are floors
+        for count in in_threads(sweep, range(tile, len(candidates), tile)):
+            advance(count)
 
 
 class _Block:
@@ -80,23 +80,24 @@ class _Block:
     def __init__(self, embeddings: np.ndarray, screen: Screen) -> None:
         self._embeddings, self._screen, self.count = embeddings, screen, len(embeddings)
         self._exact: np.ndarray | None = None
-        screen.load(embeddings)
+        self._rough = screen.rough(embeddings)
 
     def reaching(
         self, probes: np.ndarray, rows: slice, floors: list[np.ndarray], screened: bool
     ) -> list[Scored]:
-        """At least the pairs that reach their row's floor; then, mirrored, their column's."""
+        """The pairs that reach their row's floor; then, mirrored, those that reach their column's."""
         if screened:
-            scores = self._screen.scores(rows)
+            scores = self._screen.scores(rows, self._rough)
             places = [
-                _reaching(s, self._screen.lowered(f))
-                for s, f in zip((scores, scores.T), floors, strict=False)
+                _reaching(side, self._screen.lowered(floor, self._rough))
+                for side, floor in zip((scores, scores.T), floors, strict=False)
             ]
             if sum(len(first) for first, _ in places) < 4 * SCREEN_BELOW * scores.size:
-                return [
+                found = [
                     Scored(self._rescore(probes[rows], *(pair[::-1] if is_mirror else pair)), *pair)
                     for is_mirror, pair in enumerate(places)
                 ]
+                return [p.take(p.scores >= floor[p.first]) for p, floor in zip(found, floors, strict=True)]
         if self._exact is None:
             self._exact = unit_vectors(self._embeddings)
         scores = probes[rows] @ self._exact.T

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from facebench.runtime.threads import in_threads
+
 # Unit vectors on this grid have products on a grid of 2^-52 and sums below 2, so float64 holds every
 # partial sum exactly. Scores are then the same in any order of summation, on any machine, and a tie is a
 # true tie. The rounding moves a cosine by about 1e-8.
@@ -42,11 +44,13 @@ def pair_scores(left: np.ndarray, right: np.ndarray, first: np.ndarray, second: 
     order = np.argsort(block_of, kind="stable")
     blocks = np.searchsorted(block_of[order], np.arange(block_of.max(), dtype=block_of.dtype), "right")
     right, starts = right[columns].T, row_of % height * len(columns)
-    cells = np.empty((min(height, len(rows)), len(columns)))
-    for number, pairs in enumerate(np.split(order, blocks)):
-        block = left[rows[number * height : (number + 1) * height]]
-        np.matmul(block, right, out=cells[: len(block)])
+    members = np.split(order, blocks)
+
+    def score_block(number: int) -> None:
+        cells, pairs = left[rows[number * height : (number + 1) * height]] @ right, members[number]
         scores[pairs] = cells.take(starts.take(first[pairs]) + column_of.take(second[pairs]))
+
+    list(in_threads(score_block, range(len(members))))
     return scores
 
 

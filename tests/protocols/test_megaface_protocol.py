@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import facebench
+from facebench.scoring import screening
 from tests.builders import save_noise, toy_recogniser
 from tests.oracles import strict_tar, unit
 
@@ -69,7 +70,7 @@ def brute_force(probes, people, distractors):
     }
 
 
-def test_megaface(world):
+def test_megaface(world, monkeypatch):
     probes, lists, noisy = write_lists(world.real)
     vectors = {key: unit(vector) for key, vector in make(world, probes, lists).items()}
     clean = {key: person for key, person in probes.items() if key not in noisy}
@@ -105,8 +106,9 @@ def test_megaface(world):
             distractors = np.c_[np.nan_to_num(distractors), -100 * np.isnan(distractors[:, 0]) / 1e-9]
             figures = brute_force(np.c_[faces, np.full(len(faces), 1e-9)], list(people.values()), distractors)
             expected[f"{len(paths):,} {name}"] = world.close(figures)
-    for precision in ("fp32", "bf16"):
-        assert world.figures("megaface=devkit", "--far", FAR, "--precision", precision) == expected
+    for int8_from in (np.inf, 0):
+        monkeypatch.setattr(screening, "INT8_FROM", int8_from)
+        assert world.figures("megaface=devkit", "--far", FAR) == expected
     assert len(world.figures(f"megaface={LISTS}/megaface_features_list.json_10_1")) == 3
 
 

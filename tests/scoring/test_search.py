@@ -4,23 +4,24 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from facebench import FacebenchError
 from facebench.scoring import search, vectors, verification
 from facebench.scoring.comparisons import Asked, all_against_all
 from facebench.scoring.figure import Items
 from facebench.scoring.resampling import Units
-from facebench.scoring.screening import Bf16Screen, Screen
+from facebench.scoring.screening import Int8Screen, Screen
 from facebench.scoring.vectors import pair_scores, unit_vectors
 from tests.oracles import strict_tar
 
 
-def compare(embeddings, labels, far, gallery=0, precision=None, **options):
+def compare(embeddings, labels, far, gallery=0, **options):
     """The first `gallery` images are the gallery, if there is one."""
     images = np.arange(len(labels))
     sides = images[gallery:], images[:gallery] if gallery else None
     return all_against_all(
-        embeddings, Items(Units(labels), images), *sides, Asked([far], "strict", precision), **options
+        embeddings, Items(Units(labels), images), *sides, Asked([far], "strict"), **options
     )
 
 
@@ -64,28 +65,34 @@ def test_any_tile_size_gives_brute_force(data, gallery, tile):
     check_against_brute_force(*data, 0.25, gallery, tile=tile)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("kind", [Screen, Int8Screen])
 @pytest.mark.parametrize("gallery", [0, 700])
 @pytest.mark.parametrize(("shared", "scale"), [(0, 1), (6, 1), (0, 1e-25)])
-def test_screening_changes_nothing(precision, gallery, shared, scale, monkeypatch):
-    """With `shared`, all scores lie within a few bf16 steps of each other."""
+def test_screening_changes_nothing(kind, gallery, shared, scale, monkeypatch):
+    """With `shared`, all scores lie within the int8 error of each other."""
     monkeypatch.setattr(search, "SCREEN_BELOW", 2)
+    monkeypatch.setattr(search, "choose_screen", lambda probes, pairs: kind(probes))
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 300, 1000)
     embeddings = (rng.normal(size=(300, 48))[labels] + 1.3 * rng.normal(size=(1000, 48)) + 3 * shared) * scale
     embeddings[500:520] = embeddings[:20]
-    check_against_brute_force(
-        embeddings.astype(np.float32), labels, 1e-4, gallery, precision=precision, tile=96
-    )
+    check_against_brute_force(embeddings.astype(np.float32), labels, 1e-4, gallery, tile=96)
 
 
-@pytest.mark.parametrize("kind", [Screen, Bf16Screen])
+@pytest.mark.parametrize("kind", [Screen, Int8Screen])
 def test_a_screen_passes_scores_whose_roundings_all_go_one_way(kind):
-    raw = np.r_[np.full(253, 2.0**-4 * (1 + 2.0**-8 * 0.999)), 0][None]
-    raw[0, -1] = np.sqrt(1 - (raw**2).sum())
+    raw = np.r_[127, np.full(511, 20.499)][None]
     screen = kind(unit_vectors(raw))
-    screen.load(raw)
-    assert screen.scores(slice(None))[0] >= screen.lowered(np.ones(1))
+    rough = screen.rough(raw)
+    assert screen.scores(slice(None), rough)[0] >= screen.lowered(np.ones(1), rough)
+    assert screen.scores(slice(None), rough)[0] < screen.lowered(np.full(1, 1.01), rough)
+
+
+@pytest.mark.parametrize("threads", [1, 7])
+def test_any_number_of_threads_gives_brute_force(threads):
+    rng = np.random.default_rng(0)
+    with threadpool_limits(threads, "blas"):
+        check_against_brute_force(rng.integers(-2, 3, (900, 4)), rng.integers(0, 90, 900), 1e-2, 0, tile=32)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 600))
