@@ -19,7 +19,7 @@ from facebench.scoring.vectors import pair_scores, unit_vectors
 TILE = 1024
 PROBE_TILES = 4  # a tile is this many times as tall as it is wide
 # Where more than this share of a tile's scores matter, the exact product is quicker than screening.
-SCREEN_BELOW = 1 / 400
+SCREEN_BELOW = 1 / 150
 
 
 @dataclass(frozen=True)

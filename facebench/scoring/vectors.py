@@ -9,6 +9,7 @@ from facebench.runtime.threads import in_threads
 # true tie. The rounding moves a cosine by about 1e-8.
 GRID = 2.0**26
 PAIRS_AT_ONCE = 256
+INDICES_AT_ONCE = 1 << 16
 CELLS_AT_ONCE = 1 << 23
 # Gathering one pair's vectors takes about as long as this many cells of a matrix product.
 CELLS_A_GATHER = 100
@@ -41,23 +42,31 @@ def pair_scores(left: np.ndarray, right: np.ndarray, first: np.ndarray, second: 
 
     height = max(1, CELLS_AT_ONCE // len(columns))
     block_of = (row_of // height).astype(np.min_scalar_type(len(rows) // height))[first]
-    order = np.argsort(block_of, kind="stable")
-    blocks = np.searchsorted(block_of[order], np.arange(block_of.max(), dtype=block_of.dtype), "right")
     right, starts = right[columns].T, row_of % height * len(columns)
-    members = np.split(order, blocks)
 
     def score_block(number: int) -> None:
-        cells, pairs = left[rows[number * height : (number + 1) * height]] @ right, members[number]
-        scores[pairs] = cells.take(starts.take(first[pairs]) + column_of.take(second[pairs]))
+        cells = left[rows[number * height : (number + 1) * height]] @ right
+        members = np.flatnonzero(block_of == number)
+        for start in range(0, len(members), INDICES_AT_ONCE):
+            pairs = members[start : start + INDICES_AT_ONCE]
+            scores[pairs] = cells.take(starts.take(first.take(pairs)) + column_of.take(second.take(pairs)))
 
-    list(in_threads(score_block, range(len(members))))
+    list(in_threads(score_block, range((len(rows) - 1) // height + 1)))
     return scores
+
+
+def tally(indices: np.ndarray, count: int) -> np.ndarray:
+    """`np.bincount`, in pieces that stay in the cache."""
+    step = max(INDICES_AT_ONCE, 4 * count)
+    counts = np.bincount(indices[:step], minlength=count)
+    for start in range(step, len(indices), step):
+        counts += np.bincount(indices[start : start + step], minlength=count)
+    return counts
 
 
 def _used(indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The indices that occur, and each one's place among those."""
-    used = np.zeros(count, bool)
-    used[indices] = True
+    used = tally(indices, count) > 0
     return np.flatnonzero(used), np.cumsum(used, dtype=np.int32) - 1
 
 

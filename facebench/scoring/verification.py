@@ -14,6 +14,7 @@ from facebench.scoring.contest import Scored
 from facebench.scoring.figure import ALL, Figure, Items
 from facebench.scoring.resampling import shaken
 from facebench.scoring.rules import RULES, Cut, Roc, counts_at, wanted_false_accepts, without_ties
+from facebench.scoring.vectors import tally
 
 MAX_KEPT_SCORES = 200_000_000
 SAMPLED_SCORES = 100_000
@@ -52,23 +53,23 @@ class Verification:
 
     @classmethod
     def of_list(cls, items: Items, pairs: Scored, same: np.ndarray, keep: int) -> "Verification":
-        genuine, count = pairs.take(same), len(same) - int(np.count_nonzero(same))
-        wanted = ~same
-        if keep < count:
-            scores = pairs.scores[wanted]
-            scores.partition(count - keep)
-            wanted &= pairs.scores >= scores[count - keep]
+        """Holds at least the `keep` highest impostors."""
         step = slice(None, None, len(same) // SAMPLED_SCORES + 1)
+        genuine, sample = pairs.take(same), pairs.scores[step][~same[step]]
+        count = len(same) - len(genuine.scores)
+        # A floor from the sample, five deviations too low, is far quicker to find than the true one.
+        expected = keep * len(sample) / max(count, 1)
+        place = len(sample) - math.ceil(expected + 5 * math.sqrt(expected)) - 5
+        floor = np.partition(sample, place)[place] if place > 0 else -np.inf
+        if len((highest := pairs.take((pairs.scores >= floor) & ~same)).scores) < min(keep, count):
+            highest = pairs.take(~same)
         pairs_of_item = sum(
-            sign * np.bincount(side, minlength=len(items.rows))
+            sign * tally(side, len(items.rows))
             for sign, some in ((1, pairs), (-1, genuine))
             for side in (some.first, some.second)
         )
         by_group = items.count_by_group(pairs.first, pairs.second, ~same)
-        sample = pairs.scores[step][~same[step]]
-        return cls(
-            items, genuine, Impostors(pairs.take(wanted), count, np.asarray(pairs_of_item), by_group, sample)
-        )
+        return cls(items, genuine, Impostors(highest, count, np.asarray(pairs_of_item), by_group, sample))
 
     @cached_property
     def roc(self) -> Roc:

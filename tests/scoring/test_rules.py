@@ -115,3 +115,12 @@ def test_auc_and_eer(scores, auc, eer):
     found = auc_and_eer(*listed(*scores))
     assert [one.value for one in found] == pytest.approx([auc, eer])
     assert all(np.isfinite(one.replicates()).all() for one in found)
+
+
+@pytest.mark.parametrize("sampled_bias", [0, 5, -5])
+def test_a_long_list_is_exact_however_its_sample_misleads(sampled_bias):
+    rng = np.random.default_rng(0)
+    genuine, impostors = rng.normal(0.4, 0.1, 300), rng.normal(0, 0.1, 290_000)
+    impostors[::3] += sampled_bias / 10
+    assert figure(genuine, impostors, "strict", 0.4).value == oracles.strict_tar(genuine, impostors, 0.4)
+    assert figure(genuine, impostors, "strict", 0.01).value == oracles.strict_tar(genuine, impostors, 0.01)
