@@ -89,7 +89,7 @@ class Network(Model):
         cache = EmbeddingCache(self._fingerprint(flip))
         for images, values in cache.lookup(digests):
             keep(images, values)
-        pool = ThreadPoolExecutor(self.threads)
+        pool = ThreadPoolExecutor(self.threads, initializer=self._start_thread)
         try:
             with progress(f"Embedding with {self.path.name}", len(done), int(done.sum())) as advance:
                 for shard in _pieces(np.flatnonzero(~done), SHARD_IMAGES):
@@ -125,9 +125,15 @@ class Network(Model):
                 np.linalg.norm(rough - exact) <= MAX_BF16_ERROR * np.linalg.norm(exact - exact.mean(0))
             )
         if agrees:
-            self._bf16, self.precision, self.batch_size, self.threads = quick, "bf16", BATCH, 1
+            self._bf16, self.precision, self.batch_size, self.threads = quick, "bf16", BATCH, quick.threads
         elif asked:
             note(f"In bf16, {self.path} gives other embeddings, so it runs in fp32.")
+
+    def _start_thread(self) -> None:
+        if self._bf16:
+            from facebench.runtime.devices import take_share_of_cores
+
+            take_share_of_cores(self.threads)
 
     def _run(self, crops: np.ndarray) -> np.ndarray:
         return self._bf16(self.scaled(crops)) if self._bf16 else self.forward(crops)

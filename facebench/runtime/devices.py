@@ -1,6 +1,10 @@
-"""Choosing a torch device."""
+"""Choosing a torch device, and getting the most from a CPU."""
 
+from functools import cache
+
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from facebench.errors import FacebenchError
 
@@ -28,3 +32,14 @@ def cpu_has_bf16() -> bool:
 def cpu_has_int8() -> bool:
     """Without these instructions torch multiplies int8 matrices in a plain loop."""
     return bool(torch.cpu.get_capabilities().get("avx512_vnni")) and torch.backends.mkldnn.is_available()
+
+
+@cache
+def recycle_memory() -> None:
+    """glibc recycles pieces up to the largest that it has seen freed. Else each tensor gets new pages."""
+    np.empty(31 << 20, np.uint8)
+
+
+def take_share_of_cores(threads: int) -> None:
+    """For each of several threads that run torch at once. The limit is the calling thread's alone."""
+    threadpool_limits(max(1, torch.get_num_threads() // threads), "openmp")

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facebench.runtime.devices import recycle_memory
+
 ALIGNMENT = 64
 
 
@@ -26,14 +28,8 @@ GPU_TILING = Tiling(block_bytes=512 << 20, tile=1 << 26, strip=1 << 25)
 def tiling_for(device: torch.device) -> Tiling:
     if device.type != "cpu":
         return GPU_TILING
-    _recycle_tiles()
+    recycle_memory()
     return CPU_TILING
-
-
-@cache
-def _recycle_tiles() -> None:
-    """glibc recycles pieces up to the largest that it has seen freed. Else each tile gets new pages."""
-    np.empty(31 << 20, np.uint8)
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
