@@ -74,6 +74,8 @@ def cli(capsys):
         with pytest.raises(SystemExit) as ended:
             main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
-        return SimpleNamespace(code=ended.value.code, out=out, err=err, json=lambda: json.loads(out))
+        return SimpleNamespace(
+            code=ended.value.code, out=out, err=err, json=lambda: json.loads(out or pytest.fail(err))
+        )
 
     return run

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from facebench.errors import FacebenchError
@@ -53,7 +54,7 @@ def fan_out(
         batch_size=1,
         max_nbytes=None,
         initializer=_follow_parent,
-        initargs=(os.getpid(),),
+        initargs=(os.getpid(), Path.cwd()),  # workers are reused only while these stay the same
     )
     try:
         yield from pool(joblib.delayed(work)(task) for task in tasks)
@@ -64,7 +65,7 @@ def fan_out(
         ) from None
 
 
-def _follow_parent(parent: int) -> None:
+def _follow_parent(parent: int, folder: Path) -> None:
     """Leave Ctrl-C to the parent, and exit if the parent is killed."""
 
     def watch() -> None:
@@ -72,6 +73,7 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    os.chdir(folder)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

@@ -42,3 +42,10 @@ def test_progress_in_a_log_is_plain_lines_with_an_eta(monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert out == "" and "\x1b" not in err
     assert err.splitlines()[-1].startswith("Work [x] 1,500/2,000, ETA 0:00:") and "loss 1" in err
+
+
+def test_workers_follow_a_change_of_folder(monkeypatch):
+    for name in ("one", "other"):
+        Path(name).mkdir()
+        monkeypatch.chdir(name)
+        assert list(fan_out(os.path.abspath, ["a", "b"], 2)) == [str(Path.cwd() / file) for file in "ab"]
