@@ -33,7 +33,12 @@ RESULTS = (
 
 
 def align_rows(
-    rows: pa.Table, reading: Reading, detector: tuple[Path, str] | None, *, any_size: bool
+    rows: pa.Table,
+    reading: Reading,
+    detector: tuple[Path, str] | None,
+    *,
+    any_size: bool,
+    keep_faceless: bool,
 ) -> tuple[pa.Table, list[Path]]:
     """The rows with their results, and the packs that hold those."""
     absent = {name: pa.nulls(len(rows)) for name in ("box", MODIFIED) if name not in rows.column_names}
@@ -48,6 +53,7 @@ def align_rows(
     def pack_for(start: int) -> Path:
         """Named after all that decides its content, so it is never replaced by another."""
         settings = [ALIGNER_VERSION, reading.packs.name, detector and detector[1], any_size]
+        settings += ["keep faceless"] * keep_faceless
         return reading.packs / f"{hash_json([settings, repr(rows_from(start).to_pydict())])[:24]}.pack"
 
     packs = {start: pack_for(start) for start in range(0, len(rows), size)}
@@ -61,7 +67,9 @@ def align_rows(
             sum(pc.sum(rows["length"].slice(start, size), min_count=0).as_py() for start in pending) / 1e6
         )
         workers = 1 if megabytes < MIN_MEGABYTES_FOR_WORKERS else None
-    chunks = Lazily(lambda at: Chunk(rows_from(at), reading.folder, packs[at], detector, any_size), pending)
+    chunks = Lazily(
+        lambda at: Chunk(rows_from(at), reading.folder, packs[at], detector, any_size, keep_faceless), pending
+    )
     label = "Checking" if pc.all(rows[IS_CROP]).as_py() else "Aligning"
     with progress(label, len(rows), len(rows) - left) as advance:
         for count in fan_out(align_chunk, chunks, workers):

@@ -42,6 +42,7 @@ class Chunk:
     pack: Path
     detector: tuple[Path, str] | None  # the file and its hash
     any_size: bool  # images that stay as they are need not be crops
+    keep_faceless: bool
 
 
 def align_chunk(chunk: Chunk) -> int:
@@ -95,20 +96,40 @@ def _treat(chunk: Chunk, row: Row, data: bytes, pack: PackWriter) -> None:
     elif chunk.detector is None:
         raise BadImageError("no landmarks")
     else:
-        pixels, factor, landmarks = _detect(_open_detector(*chunk.detector), data, row, given)
+        pixels, factor, found = _detect(_open_detector(*chunk.detector), data, row, given)
+        if found is None:
+            if not chunk.keep_faceless:
+                raise BadImageError("no face in its box" if row["box"] else "no face")
+            row["landmarks"] = None
+            return _add_crop(row, warp(pixels, _plain_crop(pixels, row["box"])), pack)
+        landmarks = found
 
     matrix = fit_similarity(landmarks)
     (nose_x, nose_y), (height, width) = landmarks[2].tolist(), pixels.shape[:2]
     if matrix is None or not (-0.1 < nose_x / width < 1.1 and -0.1 < nose_y / height < 1.1):
         raise BadImageError("bad landmarks")
-    crop = cv2.imencode(".jpg", cv2.cvtColor(warp(pixels, matrix), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1]
+    row["landmarks"] = _enlarge(landmarks, factor).ravel().tolist()
+    _add_crop(row, warp(pixels, matrix), pack)
+
+
+def _add_crop(row: Row, pixels: np.ndarray, pack: PackWriter) -> None:
+    crop = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1]
     row.update(file=pack.name, offset=pack.size, length=crop.size)
-    row.update(digest=pack.add([crop.tobytes()]), landmarks=_enlarge(landmarks, factor).ravel().tolist())
+    row["digest"] = pack.add([crop.tobytes()])
+
+
+def _plain_crop(pixels: np.ndarray, box: list[float] | None) -> np.ndarray:
+    """The matrix that takes the square around a box, or else the photo's middle square, to a crop."""
+    height, width = pixels.shape[:2]
+    side, centre = float(min(height, width)), np.array([width, height]) / 2
+    if box and (longer := max(box[2] - box[0], box[3] - box[1])) > 0:
+        side, centre = longer, np.reshape(box, (2, 2)).mean(0)
+    return np.asarray(np.c_[np.eye(2), side / 2 - centre] * CROP_SIZE / side)
 
 
 def _detect(
     detector: Detector, data: bytes, row: Row, given: np.ndarray
-) -> tuple[np.ndarray, int, np.ndarray]:
+) -> tuple[np.ndarray, int, np.ndarray | None]:
     """The photo, shrunk as far as its crop loses nothing; the factor; and the subject's landmarks there."""
     box = row["box"] or (_box_around(given) if len(given) else None)
     if box:
@@ -121,9 +142,7 @@ def _detect(
         subject = find_subject(detector, pixels)
     row["faces"], row["face_score"] = (subject.faces, subject.face.score) if subject else (0, None)
     if subject is None:
-        if len(given):  # MegaFace's eyes and nose
-            return pixels, 1, given
-        raise BadImageError("no face in its box" if box else "no face")
+        return pixels, factor, given if len(given) else None  # MegaFace's eyes and nose
     landmarks = subject.face.landmarks
     matrix = fit_similarity(landmarks) if factor > 1 else None
     if matrix is None or (magnification := float(np.hypot(*matrix[0, :2]))) <= 1:

@@ -129,7 +129,11 @@ class Job:
 
             detector = self.weights if treatment.needs_detector else None
             rows, packs = align_rows(
-                treatment.rows, self.reading, detector, any_size=treatment.alignment == UNALIGNED
+                treatment.rows,
+                self.reading,
+                detector,
+                any_size=treatment.alignment == UNALIGNED,
+                keep_faceless=self.wishes.keep_faceless,
             )
             if pc.all(rows[IS_CROP]).as_py():
                 self._progress_packs += packs

@@ -51,6 +51,7 @@ def prepare(
     aligned: bool = False,
     alignment: str | None = None,
     realign: bool = False,
+    keep_faceless: bool = False,
     verify: bool = False,
     format: str | None = None,
     only: PathLike | None = None,
@@ -77,7 +78,11 @@ def prepare(
     paths = [Path(entry) for entry in ([source] if isinstance(source, str | os.PathLike) else source)]
     lists = {"only": only and Path(only), "landmarks": landmarks and Path(landmarks)}
     wishes = Wishes(
-        ALIGNMENT if aligned else alignment, Path(landmarks) if landmarks else None, realign, verify
+        ALIGNMENT if aligned else alignment,
+        Path(landmarks) if landmarks else None,
+        realign,
+        verify,
+        keep_faceless,
     )
     folder = Path(output).parent if output else Path("data_manifests")
     sources = survey(paths, format, folder, wishes.landmarks)
@@ -101,6 +106,7 @@ def prepare(
         "aligned": aligned,
         "alignment": alignment,
         "realign": realign or None,
+        "keep_faceless": keep_faceless or None,
         "ignore_roles": ignore_roles or None,
     }
     previous = previous_output(path, options, overwrite=overwrite)

@@ -43,6 +43,7 @@ class Wishes:
     landmarks: Path | None = None
     realign: bool = False
     verify: bool = False
+    keep_faceless: bool = False
 
 
 @dataclass(frozen=True)

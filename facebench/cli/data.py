@@ -34,6 +34,9 @@ def prepare(
         Option(metavar="NAME", help="Take the images as they are: 'none', or another template's name."),
     ] = None,
     realign: Annotated[bool, Option("--realign", help="Run the detector even on a pack of crops.")] = False,
+    keep_faceless: Annotated[
+        bool, Option("--keep-faceless", help="Where no face is found, keep a plain crop. For test sets.")
+    ] = False,
     verify: Annotated[
         bool, Option("--verify", help="Decode every image of a pack, and not a sample.")
     ] = False,

@@ -63,10 +63,12 @@ def locate(
         problem = (
             "has no such image" if rows[at] == NOT_FOUND else f"has dropped it ({dropped[int(rows[at])]})"
         )
+        remedy = "give --on a manifest that holds them all"
+        remedy = "prepare them with --keep-faceless" if "(no face" in problem else remedy
         raise MissingImagesError(
             f"{source(at)} names {listed[at]}, but {manifest.path} "
             f"{problem}{f', and lacks {more:,} more' * (more > 0)}. "
-            "No image is ever skipped: give --on a manifest that holds them all."
+            f"No image is ever skipped: {remedy}."
         )
     if len(doubtful := np.flatnonzero(twins != rows)):
         at = int(doubtful[0])

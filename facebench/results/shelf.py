@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
 from facebench.manifest.hashing import hash_rows
@@ -36,6 +37,9 @@ class Test:
                 "are IN this test, which flatters it" if protocol.choices.allow_overlap else "were left out"
             )
             notes.append(f"{protocol.overlap:,} images that were trained on {fate}.")
+        faceless = pc.and_(pc.equal(protocol.rows["faces"], 0), protocol.rows["landmarks"].is_null())
+        if count := pc.sum(faceless).as_py():
+            notes.append(f"{count:,} images in which no face was found are scored as plain crops.")
         if protocol.expects_new_people and (people := count_trained_identities(self.manifest, protocol.rows)):
             notes.append(f"{people:,} of the people scored were among those trained on.")
         return notes

@@ -72,7 +72,7 @@ def test_the_table_shows_every_model_and_what_stands_behind_each_figure(cli, mon
     models = [save_embeddings(f"{name}.parquet", keys, np.eye(10).repeat(2, 0)) for name in names]
     out = cli("report", *models, "--far", 0.1, "--far", 1e-6).out
     assert all(model in out for model in models) and max(map(len, out.splitlines())) <= 80
-    assert out.count("100.00") == 10 and out.count("not measurable") == 5
+    assert out.count(" 100.00 ") == 15 and out.count("not measurable") == 5
     for fact in ("identities", "TAR@1e-1", "strict", "10 genuine, 180 impostor", "flip", "1,000,000"):
         assert fact in " ".join(out.split())
 
@@ -108,7 +108,7 @@ def test_the_table_shows_every_model_and_what_stands_behind_each_figure(cli, mon
         ("train WHOLE --loss-option scale", "NAME=VALUE"),
         ("report WHOLE", "give it with --on"),
         ("report RUN --far 5", "--far must be"),
-        ("report RUN --protocol pairs", "pairs=FILE"),
+        ("report RUN --protocol pairs", "pairs=PATH"),
         ("report RUN --protocol lfw=x", "Unknown protocol"),
         ("report RUN --on WHOLE --protocol heldout", "needs val and train rows"),
     ],
