@@ -13,6 +13,7 @@ from facebench.render.grid import Row, metric_name, short_names, test_name
 
 SIZE = (4.4, 3.1)
 MAX_GROUPS_DRAWN = 24
+LEGEND_CHARACTERS = 60  # in one line above the axes, where it covers no data
 LINE_STYLES = ("-", "--", ":")
 
 Styles = dict[str, dict[str, Any]]
@@ -191,7 +192,11 @@ def _mark(axes: Axes, place: float, row: Row, style: Row) -> None:
 def _finished(figure: Figure, axes: Axes) -> Figure:
     handles, labels = axes.get_legend_handles_labels()
     named = dict(zip(labels, handles, strict=True))
-    axes.legend(named.values(), named, frameon=False, fontsize="small")
+    columns = max(1, LEGEND_CHARACTERS // (max(map(len, named), default=0) + 8))
+    figure.legend(
+        named.values(), named, loc="outside upper center", ncols=columns, frameon=False, fontsize="small"
+    )
+    figure.set_figheight(SIZE[1] + 0.2 * ((len(named) - 1) // columns))
     return figure
 
 
