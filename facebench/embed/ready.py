@@ -13,24 +13,12 @@ import pyarrow.parquet as pq
 
 from facebench.embed.model import Model
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import conform
+from facebench.manifest.schema import ROLES, conform
 from facebench.manifest.store import Manifest
 from facebench.runtime.files import hash_file
 
 BATCH_ROWS = 1024
 READERS = 4
-# Of a manifest's columns, these would mean something else here.
-NOT_TAKEN_OVER = (
-    "embedding",
-    "dropped",
-    "role",
-    "file",
-    "offset",
-    "length",
-    "digest",
-    "source_digest",
-    "draw",
-)
 
 
 class ReadyEmbeddings(Model):
@@ -55,7 +43,7 @@ class ReadyEmbeddings(Model):
             self._starts = np.cumsum(
                 [0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]
             )
-        self._hash = ""
+        self._hash, self.names_people = "", "identity" in self._spelling
 
     def describe(self, flip: bool) -> dict[str, Any]:
         return {"model_hash": self._hash, "flip": None}
@@ -90,27 +78,45 @@ class ReadyEmbeddings(Model):
 
     def as_manifest(self, by: str | None, labelled: bool) -> Manifest:
         """Its own rows. The identity is the `identity` column or, for keys like PERSON/IMAGE, the folder."""
-        names = [
-            name
-            for name in {"identity", (by or "").lower()} & self._spelling.keys()
-            if name not in NOT_TAKEN_OVER
-        ]
         with self._open() as file:
-            columns = {name: file.read([self._spelling[name]]).column(0) for name in names} | {
-                "key": self._keys
+
+            def read(name: str) -> pa.ChunkedArray:
+                return file.read([self._spelling[name]]).column(0)
+
+            columns = {
+                "key": self._keys,
+                "identity": read("identity") if self.names_people else self._folders(),
             }
-            if "identity" not in columns:
-                columns["identity"] = pc.struct_field(
-                    pc.extract_regex(self._keys, r"^(?P<person>[^/]+)/[^/]+$"), "person"
-                )
+            if "dropped" in self._spelling and not pa.types.is_floating((dropped := read("dropped")).type):
+                text = dropped.cast(pa.string())
+                columns["dropped"] = pc.if_else(pc.is_in(text, pa.array(["", "false", "0"])), None, text)
+            roles = pc.utf8_lower(read("role").cast(pa.string())) if "role" in self._spelling else None
+            if roles is not None and set(pc.unique(roles).to_pylist()) <= {*ROLES, None}:
+                columns["role"] = roles
+                if {"draw", "group"} <= self._spelling.keys():  # a split's own table
+                    columns |= {name: read(name) for name in ("draw", "group")}
             table = conform(pa.table(columns))
-        if labelled and table["identity"].null_count:
+            # Under another spelling, as a manifest may mean something else by that name.
+            if by and by in self._spelling.keys() - {"embedding"}:
+                table = table.append_column(by.upper(), read(by))
+        if labelled and (kept := table.filter(table["dropped"].is_null()))["identity"].null_count:
             raise FacebenchError(
                 f"{self.path} does not say who is in "
-                f"'{table['key'].filter(table['identity'].is_null())[0]}'. "
+                f"'{kept['key'].filter(kept['identity'].is_null())[0]}'. "
                 "Add an identity column, or give the images' manifest with --on."
             )
         return Manifest(self.path, table, {})
+
+    def fits(self, manifest: Manifest, own: Manifest) -> bool:
+        """Whether another file's rows are its own, in any order. `own` is its `as_manifest`."""
+        places = pc.index_in(manifest.table["key"], self._keys)
+        if len(places) != len(self._keys) or places.null_count:
+            return False
+        columns = ["role", "dropped", *["identity"] * self.names_people]
+        return bool(own.table.select(columns).take(places).equals(manifest.table.select(columns)))
+
+    def _folders(self) -> pa.Array:
+        return pc.struct_field(pc.extract_regex(self._keys, r"^(?P<person>[^/]+)/[^/]+$"), "person")
 
     def _matrix(self, batch: pa.RecordBatch, like: np.ndarray | None) -> np.ndarray:
         lengths = set(pc.unique(pc.list_value_length(batch.column(0))).to_pylist())

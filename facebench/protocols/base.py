@@ -92,7 +92,7 @@ class Protocol(ABC):
         if trained.all():
             raise FacebenchError(
                 f"All {len(rows):,} images to score in {manifest.path} were trained on, so they "
-                "are no test. Give other images with --on, train on a split, or add --allow-overlap."
+                "are no test. Score other images, train on a split, or give `report` --allow-overlap."
             )
         return rows.filter(~trained)
 
@@ -106,7 +106,7 @@ class Protocol(ABC):
         if self.overlap and not self.choices.allow_overlap:
             raise FacebenchError(
                 f"{self.overlap:,} of the {len(self.rows):,} images that {self.path} names were trained "
-                "on, so they are no test. Train on other images, or add --allow-overlap."
+                "on, so they are no test. Train on other images, or give `report` --allow-overlap."
             )
         places = (np.cumsum(used) - 1)[named]
         self.people = np.empty(len(self.rows), np.int64)

@@ -12,6 +12,7 @@ from facebench.protocols.locating import find_file, last_parts, locate, numbered
 from facebench.sources.tables import read_columns
 
 VARIANTS = ("FP", "FF")  # the poses of a pair's two images: frontal or profile
+FOLDS = 10
 
 
 class Cfp(Protocol):
@@ -29,11 +30,12 @@ class Cfp(Protocol):
         self._variants: dict[str, tuple[pa.Array, np.ndarray, np.ndarray]] = {}
         for variant in VARIANTS:
             if (folder := find_file(split, variant, 1)) is None:
+                self.notes += (f"{split} lacks {variant}, so that is not scored.",)
                 continue
             sides: tuple[list[pa.Array], ...] = ([], [])
             same, folds = [], []
             numbers = [int(entry.name) for entry in folder.iterdir() if entry.name.isdecimal()]
-            for fold in range(max(numbers, default=1)):
+            for fold in range(max(FOLDS, *numbers, 0)):
                 for kind in ("same", "diff"):
                     files.append(self._need(self._need(folder, f"{fold + 1:02d}"), f"{kind}.txt"))
                     columns = read_columns(files[-1], {0: int, 1: int}, "two indices")

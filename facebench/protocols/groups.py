@@ -20,7 +20,7 @@ def group_items(
     spellings = [name for name in table.column_names if name.lower() == by]
     if not spellings:
         return None
-    column = table[spellings[0]].take(rows).combine_chunks()
+    column = table[spellings[-1]].take(rows).combine_chunks()
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if (
@@ -29,6 +29,8 @@ def group_items(
         or pa.types.is_binary(column.type)
     ):
         raise FacebenchError(f"--by {by}: that column holds lists or bytes. Choose one of text or numbers.")
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        column = pc.if_else(pc.equal(column, ""), None, column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_finite(column), column, None)
     values = pc.unique(column).drop_null()

@@ -76,7 +76,25 @@ def locate(
             f"{source(at)} names {listed[at]}, but {manifest.path} has more than one such image: "
             f"{keys[int(twins[at])]} and {keys[int(rows[at])]}. Give --on a manifest that holds each once."
         )
+    if len(repeats := np.flatnonzero(np.bincount(rows)[rows] > 1)):
+        _refuse_twins(listed.take(repeats), rows[repeats], manifest, lambda at: source(int(repeats[at])))
     return rows
+
+
+def _refuse_twins(
+    names: pa.Array, rows: np.ndarray, manifest: Manifest, source: Callable[[int], object]
+) -> None:
+    """A list that names both 1.jpg and 1.png means two images."""
+    suffixes = pc.extract_regex(pc.utf8_lower(names), f"(?P<suffix>{any_of(IMAGE_SUFFIXES)})$")
+    kinds = pc.struct_field(suffixes, "suffix").dictionary_encode().indices.fill_null(-1).to_numpy()
+    given, last = np.flatnonzero(kinds >= 0), np.zeros(len(manifest.table), np.int64)
+    last[rows[given]] = given
+    if len(clashes := given[kinds[given] != kinds[last[rows[given]]]]):
+        at = int(clashes[0])
+        raise MissingImagesError(
+            f"{source(at)} names {names[at]}, and {names[int(last[rows[at]])]} is listed too, but "
+            f"{manifest.path} has only {manifest.table['key'][int(rows[at])]}. Give --on a manifest that holds both."
+        )
 
 
 def match_names(names: pa.Array, keys: pa.Array, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

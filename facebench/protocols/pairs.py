@@ -38,7 +38,7 @@ class Pairs(Protocol):
             names, lines = [name for pair in self._list.images for name in pair], self._list.line_numbers
             rows = locate(names, manifest, lambda at: f"{self.path}, line {lines[at]},")
             same, folds = self._list.same, self._list.folds
-            people = _people(manifest.table.select(["key", "identity"]).take(rows), same)
+            people = _people(self.path, manifest.table.select(["key", "identity"]).take(rows), same)
         mates = np.where(same, np.arange(len(same)), -1).repeat(2) if people is None else people.ravel()
         self._listed = Listed(self._take(manifest, rows, mates).reshape(-1, 2), same, folds, people)
         self._group(np.arange(len(self.rows)))
@@ -56,7 +56,7 @@ class Pairs(Protocol):
         return np.arange(len(table)), table["same"].to_numpy()[::2]
 
 
-def _people(sides: pa.Table, same: np.ndarray) -> np.ndarray | None:
+def _people(path: Path, sides: pa.Table, same: np.ndarray) -> np.ndarray | None:
     """By the manifest, or by files named as Ann_Lee_0001.jpg is, if that agrees with the list."""
     stems = without_extension(last_parts(sides["key"].combine_chunks(), 1))
     for names in (sides["identity"], pc.replace_substring_regex(stems, r"_\d+$", "")):
@@ -65,4 +65,9 @@ def _people(sides: pa.Table, same: np.ndarray) -> np.ndarray | None:
             agrees = (people[:, 0] == people[:, 1]) == same
             if min(agrees[same].mean(), agrees[~same].mean()) >= MIN_AGREEMENT:
                 return people
+            if max(agrees[same].mean(), agrees[~same].mean()) <= 1 - MIN_AGREEMENT:
+                raise FacebenchError(
+                    f"The labels in {path} are the reverse of the images' identities. "
+                    "Write 1 for one person, and 0 for two."
+                )
     return None

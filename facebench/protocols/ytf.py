@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facebench.errors import FacebenchError
 from facebench.manifest.store import Manifest
 from facebench.protocols.base import Part, Protocol
 from facebench.protocols.listed import Listed
 from facebench.protocols.locating import MissingImagesError, find_file, folded, last_parts, numbered
 from facebench.scoring.vectors import lengths_of, pool
-from facebench.sources.lists import bad_line, read_lines, skip_titles
+from facebench.sources.lists import bad_line, read_lines, refuse_hidden_rows, skip_titles
+from facebench.sources.pair_lists import numbered_folds, of_both_kinds
 
 
 class Ytf(Protocol):
@@ -22,6 +22,7 @@ class Ytf(Protocol):
 
     def read(self) -> list[Path]:
         path = (find_file(self.path, r"splits\.txt") if self.path.is_dir() else None) or self.path
+        refuse_hidden_rows(path, lambda fields: len(fields) in (5, 6) and fields[-1] in ("0", "1"))
         lines = read_lines(path)
         lines = skip_titles(lines, lambda fields: any("/" in f or "\\" in f for f in fields[2:4])) or lines
         width = 6 if len(lines[0].fields) == 6 else 5  # the corrected list keeps the first label too
@@ -34,9 +35,8 @@ class Ytf(Protocol):
             ):
                 raise bad_line(path, line, "split, pair, Name/video, Name/video, and 1 or 0")
         self._lines, self._variant = lines, "corrected labels" if width == 6 else None
-        self._same = np.array([line.fields[-1] == "1" for line in lines])
-        if self._same.all() or not self._same.any():
-            raise FacebenchError(f"{path} needs both matched and mismatched pairs, and has only one kind.")
+        self._same = of_both_kinds(path, np.array([line.fields[-1] == "1" for line in lines]))
+        self._folds = numbered_folds(path, lines, [line.fields[0] for line in lines])
         return [path]
 
     def select(self, manifest: Manifest) -> None:
@@ -63,8 +63,8 @@ class Ytf(Protocol):
 
         people = numbered(last_parts(videos.dictionary, 1, skip=1))
         self._take(manifest, frames, people[self._video_of])
-        pairs, folds = sides.reshape(-1, 2), numbered([line.fields[0] for line in self._lines])
-        self._listed = Listed(pairs, self._same, folds, people[pairs], self._variant)
+        pairs = sides.reshape(-1, 2)
+        self._listed = Listed(pairs, self._same, self._folds, people[pairs], self._variant)
         self._group(np.arange(len(frames)), self._video_of)
 
     def score(self, embeddings: np.ndarray) -> list[Part]:

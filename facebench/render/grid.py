@@ -117,6 +117,8 @@ def legend(results: Sequence[Row]) -> list[str]:
         only = f" for {', '.join(protocols)}" if (model, not flip) in flips else ""
         lines.setdefault(f"{FLIPS[flip]}{only}.", {})[model] = None
     for row in results:
+        if "=" in row["group"] and "trials" in row:
+            lines.setdefault(f"{row['protocol']}: a group's trials are pooled.", {})[row["model"]] = None
         if row.get("precision") == "bf16":
             lines.setdefault("The network ran in bf16.", {})[row["model"]] = None
     for (test, group, model), fact in facts.items():

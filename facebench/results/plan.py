@@ -39,7 +39,9 @@ def plan_tests(
     notes = [f"{label}: {note}" for label, test in every for note in test.notes]
     for label in dict(every):
         if len({test.hash for other, test in every if other == label}) > 1:
-            notes.append(f"{label}: the models were scored on different images. Use --on to compare them.")
+            notes.append(
+                f"{label}: the models were scored on different images or labels. Use --on to compare them."
+            )
     if choices.by:
         columns = (
             name.lower()
@@ -68,10 +70,11 @@ def _manifests(
     for name, model in models.items():
         manifest = model.trained_on[0] if model.trained_on else first
         if manifest is None and isinstance(model, ReadyEmbeddings):
-            manifest = model.as_manifest(by, labelled)
-        groups.setdefault(manifest.content_hash if manifest else None, ([manifest] if manifest else [], []))[
-            1
-        ].append(name)
+            own = model.as_manifest(by, labelled)
+            earlier = (other for manifests, _ in groups.values() for other in manifests)
+            manifest = next((other for other in earlier if model.fits(other, own)), own)
+        group = manifest.content_hash if manifest and len(models) > 1 else None
+        groups.setdefault(group, ([manifest] if manifest else [], []))[1].append(name)
     return list(groups.values())
 
 

@@ -52,8 +52,8 @@ def report(
     *models: Paths,
     on: Paths | None = None,
     role: str | None = None,
-    protocol: ProtocolArgument = (),
-    far: float | Sequence[float] = (),
+    protocol: ProtocolArgument | None = None,
+    far: float | Sequence[float] | None = None,
     rule: str | None = None,
     by: str | None = None,
     pooling: str | None = None,
@@ -90,7 +90,7 @@ def report(
         overwrite,
     )
     choices = Choices(role, allow_overlap, _parse_fars(far), rule, by and by.lower(), pooling)
-    protocols = open_protocols(protocol, choices)
+    protocols = open_protocols(protocol or (), choices)
     opened = {
         name: open_model(Path(name), ModelOptions(device, preprocess, bgr, backbone, precision))
         for name in names
@@ -126,8 +126,13 @@ def _listed(paths: Paths | None) -> list[PathLike]:
     return [] if paths is None else [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def _parse_fars(far: float | Sequence[float]) -> list[float]:
-    fars = sorted({float(value) for value in np.atleast_1d(far)}, reverse=True)
+def _parse_fars(far: float | Sequence[float] | None) -> list[float]:
+    try:  # through text, or float32's 0.01 would be 0.0099999998
+        fars = sorted(
+            {float(str(value)) for value in np.atleast_1d([] if far is None else far)}, reverse=True
+        )
+    except ValueError:
+        raise FacebenchError(f"--far must be a number, such as 1e-4, not {far!r}.") from None
     if bad := [value for value in fars if not 0 < value <= 1]:
         raise FacebenchError(f"--far must be a fraction above 0 and at most 1, such as 1e-4, not {bad[0]:g}.")
     return fars

@@ -73,8 +73,11 @@ class Items:
         ]
 
 
-def mean_of(figures: list[Figure], less_deviation: bool = False, **details: Any) -> Figure:
-    """One figure from those of several trials or galleries. Counts are added up."""
+def mean_of(figures: list[Figure], less_deviation: bool) -> Figure:
+    """One figure from those of several trials or galleries. Counts are added up.
+
+    A group may have few probes in some of them, or none, so its figure is of its pooled counts.
+    """
     first = figures[0]
     merged = {
         name: sum(figure.details.get(name, 0) for figure in figures) if name in COUNTS else value
@@ -85,25 +88,32 @@ def mean_of(figures: list[Figure], less_deviation: bool = False, **details: Any)
         return Figure(
             first.metric, None, first.far, first.group, merged | {"reason": failed.details["reason"]}
         )
-    values = np.array([figure.value for figure in figures])
-    if "achieved_far" in merged:
+    values, weights = np.array([figure.value for figure in figures]), None
+    if first.group == ALL:
+        value = float(values.mean())
         merged["achieved_far"] = float(np.mean([figure.details["achieved_far"] for figure in figures]))
-    value = float(values.mean())
-    if less_deviation:
-        merged |= {"mean": value, "std": float(values.std(ddof=1)) if len(values) > 1 else 0.0}
-        value = max(value - merged["std"], 0)
+        if less_deviation:
+            merged |= {"mean": value, "std": float(values.std(ddof=1)) if len(values) > 1 else 0.0}
+            value = max(value - merged["std"], 0)
+    else:
+        value, weights = merged["accepted"] / merged["genuine"], [one.details["genuine"] for one in figures]
+        merged["achieved_far"] = merged["false_accepts"] / merged["impostor"] if merged["impostor"] else None
 
     def replicates() -> np.ndarray | None:
         each = [figure.replicates() for figure in figures]
-        if any(draws is None for draws in each):
+        # A trial in which the group is one person tells nothing of the spread.
+        if not (known := [place for place, draws in enumerate(each) if draws is not None]):
             return None
-        return np.asarray(np.clip(np.mean(np.array(each), 0) + value - values.mean(), 0, 1))
+        steps = np.array([each[place] - values[place] for place in known])
+        return np.asarray(np.clip(value + np.average(steps, 0, weights and np.take(weights, known)), 0, 1))
 
-    return Figure(first.metric, value, first.far, first.group, merged | details, replicates)
+    return Figure(first.metric, value, first.far, first.group, merged, replicates)
 
 
-def means_of(trials: list[list[Figure]], less_deviation: bool = False, **details: Any) -> list[Figure]:
+def means_of(trials: list[list[Figure]], less_deviation: bool = False) -> list[Figure]:
     alike: dict[tuple[str, float | None, str], list[Figure]] = {}
     for figure in (figure for trial in trials for figure in trial):
         alike.setdefault((figure.metric, figure.far, figure.group), []).append(figure)
-    return [mean_of(figures, less_deviation, **details) for figures in alike.values()]
+    means = [mean_of(figures, less_deviation) for figures in alike.values()]
+    unmeasured = {figure.far for figure in means if figure.value is None}
+    return [figure for figure in means if figure.group == ALL or figure.far not in unmeasured]

@@ -28,7 +28,7 @@ class Roc:
 
     def highest(self, number: int) -> float:
         """The impostor score with this number, from 1."""
-        return float(self.impostors[-number]) if number <= self.total else BELOW_ANY_COSINE
+        return float(self.impostors[-number]) if number <= len(self.impostors) else BELOW_ANY_COSINE
 
     @cached_property
     def corners(self) -> np.ndarray:
@@ -74,7 +74,8 @@ def strict(roc: Roc, far: float) -> Cut:
 
 def nearest(roc: Roc, far: float) -> Cut:
     distances = np.abs(roc.false_accepts(roc.corners, True) / roc.total - far)
-    return Cut(float(roc.corners[distances.argmin()]), inclusive=True)
+    # An open-set probe that misses rank 1 scores below any cosine, and must never pass.
+    return Cut(max(float(roc.corners[distances.argmin()]), BELOW_ANY_COSINE), inclusive=True)
 
 
 def blufr(roc: Roc, far: float) -> Cut:

@@ -101,7 +101,7 @@ class Verification:
         by_the_book = RULES[rule](roc, far)
         cut = without_ties(roc, by_the_book)
         accepted, false_accepts = counts_at(roc, cut)
-        details |= _counts(accepted, round(false_accepts), roc.total) | {"threshold": cut.threshold}
+        details |= _counts(accepted, false_accepts, roc.total) | {"threshold": cut.threshold}
         if cut != by_the_book:
             details["tied"] = counts_at(roc, by_the_book)[0] - accepted
         thresholds = cache(partial(self._thresholds, far))
@@ -162,6 +162,6 @@ def _passes(scores: np.ndarray, cut: Cut) -> np.ndarray:
     return scores >= cut.threshold if cut.inclusive else scores > cut.threshold
 
 
-def _counts(accepted: float, false_accepts: int, impostor_pairs: int) -> dict[str, Any]:
+def _counts(accepted: float, false_accepts: float, impostor_pairs: int) -> dict[str, Any]:
     achieved = false_accepts / impostor_pairs if impostor_pairs else None
     return {"accepted": accepted, "false_accepts": false_accepts, "achieved_far": achieved}

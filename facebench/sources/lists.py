@@ -130,6 +130,17 @@ def read_lines(path: Path, *, split_on_spaces: bool = True) -> list[Line]:
     return lines
 
 
+def refuse_hidden_rows(path: Path, is_data: Callable[[list[str]], bool]) -> None:
+    """For lists that must lose no row: one whose first cell starts with # would pass for a comment."""
+    for text in _texts(check_list(path)):
+        for line in re.findall(r"(?m)^ *(#[^#\s].*)", text[0].as_py()):
+            if is_data(re.split(rf"\s*[{SEPARATORS}]\s*", line.strip())) or is_data(line.split()):
+                raise FacebenchError(
+                    f"In {path}, '{line[:120]}' may be a row or a comment. Put a space after the # of a "
+                    "comment, and ./ before that of a name."
+                )
+
+
 def skip_titles(lines: list[Line], is_data: Callable[[list[str]], bool]) -> list[Line]:
     """Everything from the first line that looks like data."""
     start = next((index for index, line in enumerate(lines) if is_data(line.fields)), len(lines))

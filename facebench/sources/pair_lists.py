@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from facebench.errors import FacebenchError
-from facebench.sources.lists import Line, bad_line, read_lines, skip_titles
+from facebench.sources.lists import Line, bad_line, read_lines, refuse_hidden_rows, skip_titles
+from facebench.sources.pair_tables import LABELS, MAX_TITLE_LINES, read_pair_table
 from facebench.sources.tree import IMAGE_SUFFIXES
 
 DEFAULT_FOLDS = 10
-MAX_TITLE_LINES = 5
-LABELS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,18 @@ class PairList:
 
 def read_pair_list(path: Path) -> PairList:
     expected = "'name n1 n2', 'name1 n1 name2 n2' or 'key1 key2 1' (0 for two people)"
+    refuse_hidden_rows(path, _names_keys)
+    if table := read_pair_table(path):
+        images, same = _keyed(table.lines)
+        folds = (
+            _folds(same, DEFAULT_FOLDS)
+            if table.folds is None
+            else numbered_folds(path, table.lines, table.folds)
+        )
+        return PairList(
+            images, of_both_kinds(path, same), folds, [line.number for line in table.lines for _ in range(2)]
+        )
+
     every_line = read_lines(path)
     has_header = any(_is_header(line.fields) for line in every_line[:MAX_TITLE_LINES])
     lines = skip_titles(every_line, _is_header if has_header else _resembles_pair)
@@ -37,8 +48,7 @@ def read_pair_list(path: Path) -> PairList:
     elif _names_keys(lines[0].fields):
         if odd := next((line for line in lines if not _names_keys(line.fields)), None):
             raise bad_line(path, odd, expected)
-        images = [(first.removeprefix("./"), second.removeprefix("./")) for _, (first, second, _) in lines]
-        same = np.array([LABELS[line.fields[2].lower()] for line in lines])
+        images, same = _keyed(lines)
     else:
         images = [_images(path, line, expected) for line in lines]
         same = np.array([len(line.fields) == 3 for line in lines])
@@ -50,9 +60,32 @@ def read_pair_list(path: Path) -> PairList:
             f"{path} has {same.sum():,} matched and {(~same).sum():,} mismatched pairs, but its "
             f"header promises {promised:,} of each. Restore the lost lines, or correct the header."
         )
+    if not header and all(all(map(_is_number, line.fields)) for line in lines):
+        raise FacebenchError(
+            f"{path} holds only numbers. If they are keys, add the header image1,image2,label."
+        )
+    return PairList(images, of_both_kinds(path, same), _folds(same, max(count, 1)), numbers)
+
+
+def of_both_kinds(path: Path, same: np.ndarray) -> np.ndarray:
     if same.all() or not same.any():
         raise FacebenchError(f"{path} needs both matched and mismatched pairs, and has only one kind.")
-    return PairList(images, same, _folds(same, max(count, 1)), numbers)
+    return same
+
+
+def numbered_folds(path: Path, lines: list[Line], folds: list[str]) -> np.ndarray:
+    """From 0, for a list that names each line's fold."""
+    for line, fold in zip(lines, folds, strict=True):
+        if not _is_number(fold.removesuffix(".0")):
+            raise FacebenchError(
+                f"{path}, line {line.number}: the fold must be a whole number, not '{fold[:40]}'."
+            )
+    return np.unique([int(fold.removesuffix(".0")) for fold in folds], return_inverse=True)[1]
+
+
+def _keyed(lines: list[Line]) -> tuple[list[tuple[str, str]], np.ndarray]:
+    images = [(first.removeprefix("./"), second.removeprefix("./")) for _, (first, second, _) in lines]
+    return images, np.array([LABELS[line.fields[2].lower()] for line in lines])
 
 
 def _is_number(field: str) -> bool:
@@ -91,6 +124,8 @@ def _is_header(fields: list[str]) -> bool:
 
 def _resembles_pair(fields: list[str]) -> bool:
     """Looser than a pair, so that with no header to check the count, no damaged line passes as a title."""
+    if _names_keys(fields):
+        return True
     return any(map(_is_number, fields[1:])) or sum(bool(re.search(r"\w[/.]\w", f)) for f in fields[:2]) == 2
 
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import savemat
 
@@ -55,7 +56,24 @@ def test_blufr(generated, config):
 
 def test_a_collapsed_model_scores_nothing(generated, config):
     generated.arguments = [save_embeddings("e.parquet", config[0], np.ones((450, 4)))]
-    assert [row["value"] for row in generated.report("blufr=blufr.mat")["results"]] == [0, 0]
+    for options in ([], ["--rule", "nearest", "--far", 0.5]):
+        assert [row["value"] for row in generated.report("blufr=blufr.mat", *options)["results"]] == [0, 0]
+
+
+def test_a_groups_trials_are_pooled(generated, config):
+    keys, labels, trials = config
+    faces = unit(list(generated.make(dict(zip(keys, labels, strict=True))).values()))
+    scores, passed = faces @ faces.T, []
+    for _, gallery, probes in trials:
+        found, mates = scores[np.ix_(probes, gallery)], labels[probes, None] == labels[gallery]
+        threshold = blufr_threshold(found[~mates.any(1)].max(1), 1e-2)
+        for probe, own, mate in zip(probes, found, mates, strict=True):
+            passed += [(labels[probe], mate[own.argmax()] and own.max() >= threshold)] * int(mate.any())
+    rows = generated.report("blufr=blufr.mat", "--by", "identity")["results"]
+    expected = pd.DataFrame(passed).groupby(0)[1].mean().rename(lambda label: f"identity=P{label}")
+    assert {r["group"]: r["value"] for r in rows if r["metric"] == "dir" and r["group"] != "all"} == dict(
+        expected
+    )
 
 
 def test_a_damaged_configuration(generated, config):

@@ -61,6 +61,45 @@ def test_a_users_own_list(generated, header, labels, folder):
     assert generated.figures("pairs=mine.csv") == {None: generated.close(expected)}
 
 
+@pytest.mark.parametrize(
+    ("columns", "labels", "options"),
+    [
+        (["a", "b", "y"], (False, True), {"header": False, "index": False}),
+        (["a", "b", "y"], ("different", "same"), {"header": False, "index": False}),
+        (["a", "b", "same"], ("no", "yes"), {}),
+        (["label", "img.1", "img.2"], (-1, 1), {"index": False}),
+        (["Fold", "path A", "score", "path B", "Is Same"], (0.0, 1.0), {"sep": ";"}),
+    ],
+)
+def test_a_list_as_pandas_saves_it(generated, columns, labels, options):
+    keys = list(vectors := generated.make({f"Ann ({n}).png": n // 2 for n in range(400)}))
+    pairs, same = [(keys[n], keys[(n + 1) % 400]) for n in range(400)], np.arange(400) % 2 == 0
+    folds = np.arange(400) // 2 % 5 + 1 if "Fold" in columns else contiguous_folds(400)
+    sides, known = iter(zip(*pairs, strict=True)), {"Fold": folds, "score": 0.5}
+    known |= dict.fromkeys(("y", "same", "label", "Is Same"), np.take(labels, same.astype(int)))
+    pd.DataFrame({c: known[c] if c in known else next(sides) for c in columns}).to_csv("mine.csv", **options)
+    expected = pair_figures(scores_of(vectors, pairs), same, folds)
+    assert generated.figures("pairs=mine.csv") == {None: generated.close(expected)}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a/1.jpg,a/1.png,1\na/1.jpg,b/1.jpg,0", "has only a/1.jpg"),
+        ("a/1.jpg,a/2.jpg,0\na/1.jpg,b/1.jpg,1", "reverse"),
+        ("a/1.jpg,a/2.jpg,1\na/1.jpg,b/1.jpg,0\n#a/2.jpg,b/1.jpg,0", "a row or a comment"),
+        ("1,2,1\n1,3,0", "add the header"),
+        ("a,b,c,label\na/1.jpg,a/2.jpg,x,1", "which columns"),
+        ("a,b,label,fold\na/1.jpg,a/2.jpg,1,1\na/1.jpg,b/1.jpg,0,n/a", "line 3: the fold"),
+        ("a,b,label\na/1.jpg,a/2.jpg,1\na/1.jpg,,0", "line 3: expected"),
+    ],
+)
+def test_a_doubtful_list_is_refused(generated, text, message):
+    generated.make({"a/1.jpg": 0, "a/2.jpg": 0, "b/1.jpg": 1})
+    Path("mine.csv").write_text(text)
+    assert message in generated.run("pairs=mine.csv").err
+
+
 def test_names_that_end_alike_are_not_one_image(generated):
     generated.make({"1.jpg": 0, "2.jpg": 0})
     Path("mine.csv").write_text("ann/1.jpg,ann/2.jpg,1\nann/1.jpg,bob/2.jpg,0\n")
@@ -154,8 +193,8 @@ def test_cfp(world):
 
 def test_cfp_never_loses_a_fold_in_silence(generated):
     generated.make(cfp_lists(write_cfp())[1])
-    shutil.rmtree("cfp/Protocol/Split/FF/04")
-    assert "holds no 04" in generated.run("cfp=cfp").err
+    shutil.rmtree("cfp/Protocol/Split/FF/10")
+    assert "holds no 10" in generated.run("cfp=cfp").err
 
 
 def write_ytf():

@@ -77,6 +77,12 @@ def test_a_paired_difference_is_sharper_than_its_two_figures(faces):
     assert same["low"] < same["value"] == 0 < same["high"] < 0.01
 
 
+def test_the_order_of_a_files_rows_changes_nothing(faces):
+    before = facebench.report("fair.parquet", "good.parquet", far=np.float32(0.01))
+    pd.read_parquet("good.parquet").sample(frac=1, random_state=0).to_parquet("good.parquet")
+    assert facebench.report("fair.parquet", "good.parquet", far=0.01).differences == before.differences != []
+
+
 def test_models_on_different_images_get_no_difference(faces):
     pd.read_parquet("good.parquet")[1:].to_parquet("fewer.parquet")
     report = facebench.report("fair.parquet", "fewer.parquet")

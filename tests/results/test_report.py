@@ -50,6 +50,14 @@ def test_which_rows_identities_scores(drawn, noisy):
         scored(on=drawn.manifest, role="val")
 
 
+def test_a_splits_table_with_embeddings_keeps_its_roles(drawn, noisy):
+    frame = pd.read_parquet(drawn.split)
+    frame.assign(embedding=frame.key.map(noisy)).to_parquet("own.parquet")
+    expected = facebench.report("e.parquet", on=drawn.split, protocol=["identities", "heldout"]).to_pandas()
+    columns = ["protocol", "group", "metric", "value", "probes"]
+    assert facebench.report("own.parquet").to_pandas()[columns].equals(expected[columns])
+
+
 def test_a_run_is_scored_on_its_split_and_other_models_join_it(trained, noisy):
     toy_recogniser("net.onnx")
     report = facebench.report(trained, "e.parquet", "net.onnx", preprocess="arcface")
