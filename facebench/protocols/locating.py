@@ -93,7 +93,8 @@ def _refuse_twins(
         at = int(clashes[0])
         raise MissingImagesError(
             f"{source(at)} names {names[at]}, and {names[int(last[rows[at]])]} is listed too, but "
-            f"{manifest.path} has only {manifest.table['key'][int(rows[at])]}. Give --on a manifest that holds both."
+            f"{manifest.path} has only {manifest.table['key'][int(rows[at])]}. "
+            "Give --on a manifest that holds both."
         )
 
 

@@ -24,7 +24,7 @@ class PairList:
 
 def read_pair_list(path: Path) -> PairList:
     expected = "'name n1 n2', 'name1 n1 name2 n2' or 'key1 key2 1' (0 for two people)"
-    refuse_hidden_rows(path, _names_keys)
+    refuse_hidden_rows(path, _holds_keys)
     if table := read_pair_table(path):
         images, same = _keyed(table.lines)
         folds = (
@@ -94,6 +94,12 @@ def _is_number(field: str) -> bool:
 
 def _names_keys(fields: list[str]) -> bool:
     return len(fields) == 3 and fields[2].lower() in LABELS and not _is_number(fields[1])
+
+
+def _holds_keys(fields: list[str]) -> bool:
+    """Among any other columns."""
+    paths = sum(bool(re.search(r"[/.]\w", field)) for field in fields)
+    return _names_keys(fields) or (paths >= 2 and any(field.lower() in LABELS for field in fields))
 
 
 def _names_one_image(fields: list[str]) -> bool:

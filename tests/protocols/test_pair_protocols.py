@@ -88,6 +88,7 @@ def test_a_list_as_pandas_saves_it(generated, columns, labels, options):
         ("a/1.jpg,a/1.png,1\na/1.jpg,b/1.jpg,0", "has only a/1.jpg"),
         ("a/1.jpg,a/2.jpg,0\na/1.jpg,b/1.jpg,1", "reverse"),
         ("a/1.jpg,a/2.jpg,1\na/1.jpg,b/1.jpg,0\n#a/2.jpg,b/1.jpg,0", "a row or a comment"),
+        ("fold,a,b,label\n#N/A,a/1.jpg,a/2.jpg,1", "a row or a comment"),
         ("1,2,1\n1,3,0", "add the header"),
         ("a,b,c,label\na/1.jpg,a/2.jpg,x,1", "which columns"),
         ("a,b,label,fold\na/1.jpg,a/2.jpg,1,1\na/1.jpg,b/1.jpg,0,n/a", "line 3: the fold"),
