@@ -9,6 +9,7 @@ from facebench.version import __version__
 if TYPE_CHECKING:
     from facebench import losses
     from facebench.align.prepare import prepare
+    from facebench.curation.curate import curate
     from facebench.exports.export import export
     from facebench.inspection.inspect import inspect
     from facebench.results.report import report
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FacebenchError",
     "__version__",
+    "curate",
     "demo",
     "export",
     "inspect",
@@ -33,6 +35,7 @@ _PACKAGE_OF = {
     "prepare": "align",
     "inspect": "inspection",
     "export": "exports",
+    "curate": "curation",
     "split": "splits",
     "train": "training",
     "report": "results",

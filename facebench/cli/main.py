@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from facebench.cli import data, report, train
+from facebench.cli import curate, data, report, train
 from facebench.errors import FacebenchError
 from facebench.version import __version__
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 for command in (
     data.prepare,
     data.inspect,
+    curate.curate,
     data.split,
     train.train,
     train.losses,

@@ -14,6 +14,17 @@ from rich.console import Console
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that was made otherwise.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the best present.")]
+Preprocess = Annotated[
+    str | None,
+    typer.Option(help="A foreign model's input: arcface, imagenet or raw. Default: as insightface."),
+]
+Bgr = Annotated[bool, typer.Option("--bgr", help="A foreign model takes BGR.")]
+Backbone = Annotated[
+    str | None, typer.Option(help="A .pt file's network; or a my_module:MyNet that runs may import.")
+]
+Precision = Annotated[
+    str | None, typer.Option(help="fp32 or bf16. Default: bf16 for an IResNet on a CPU that has it.")
+]
 
 
 def emit(

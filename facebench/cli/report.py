@@ -7,7 +7,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 import facebench
-from facebench.cli.output import Device, Json, emit
+from facebench.cli.output import Backbone, Bgr, Device, Json, Precision, Preprocess, emit
 from facebench.render.results import print_results
 
 if TYPE_CHECKING:
@@ -46,20 +46,14 @@ def report(
     pooling: Annotated[
         str | None, Option(help="What weighs an IJB image: length+score (default), length, score or equal.")
     ] = None,
-    preprocess: Annotated[
-        str | None, Option(help="A foreign model's input: arcface, imagenet or raw. Default: as insightface.")
-    ] = None,
-    bgr: Annotated[bool, Option("--bgr", help="A foreign model takes BGR.")] = False,
+    preprocess: Preprocess = None,
+    bgr: Bgr = False,
     flip: Annotated[
         bool | None, Option("--flip/--no-flip", help="Add the mirror's embedding. Default: except for ytf.")
     ] = None,
-    backbone: Annotated[
-        str | None, Option(help="A .pt file's network; or a my_module:MyNet that runs may import.")
-    ] = None,
+    backbone: Backbone = None,
     device: Device = None,
-    precision: Annotated[
-        str | None, Option(help="fp32 or bf16. Default: bf16 for an IResNet on a CPU that has it.")
-    ] = None,
+    precision: Precision = None,
     allow_overlap: Annotated[
         bool, Option("--allow-overlap", help="Score images even if a run was trained on them.")
     ] = False,

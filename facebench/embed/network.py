@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from facebench.embed.cache import EmbeddingCache
 from facebench.embed.folded import Folded
-from facebench.embed.model import Model
+from facebench.embed.model import PREPROCESSING, Model
 from facebench.manifest.digests import digests_of
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import ALIGNMENT
@@ -23,12 +23,6 @@ from facebench.runtime.progress import note, progress
 from facebench.scoring.vectors import unit_vectors
 
 SHARD_IMAGES = 2048  # the most work that an interruption loses
-# Mean and deviation of red, green and blue, on the scale 0 to 255.
-PREPROCESSING = {
-    "arcface": (np.full(3, 127.5), np.full(3, 127.5)),
-    "imagenet": (255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])),
-    "raw": (np.zeros(3), np.ones(3)),
-}
 TRIAL_IMAGES = 8
 MAX_BF16_ERROR = 0.05  # of the trial images' distance from their mean embedding
 
@@ -61,6 +55,9 @@ class Network(Model):
         other = copy.copy(self)
         other.preprocess = name
         return other
+
+    def stamp(self) -> object:
+        return self.identity
 
     def describe(self, flip: bool) -> dict[str, Any]:
         given = {"preprocess": self.preprocess, "bgr": self.bgr} if self.foreign else {}

@@ -45,6 +45,10 @@ class ReadyEmbeddings(Model):
             )
         self._hash, self.names_people = "", "identity" in self._spelling
 
+    def stamp(self) -> object:
+        self._hash = self._hash or hash_file(self.path)
+        return self._hash
+
     def describe(self, flip: bool) -> dict[str, Any]:
         return {"model_hash": self._hash, "flip": None}
 

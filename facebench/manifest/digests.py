@@ -38,7 +38,7 @@ def digests_of(rows: pa.Table, folder: Path) -> pa.Array:
     del known
     blocks = np.split(missing, range(BLOCK_ROWS, len(missing), BLOCK_ROWS))
     places = rows.select(["key", "file", "offset", "length"]).combine_chunks()
-    tasks = Lazily(lambda block: (_standing_alone(places.take(block)), folder), blocks)
+    tasks = Lazily(lambda block: (standing_alone(places.take(block)), folder), blocks)
     with progress("Reading images", len(missing)) as advance:
         workers = None if len(missing) >= MIN_ROWS_FOR_WORKERS else 1
         for block, found in zip(blocks, fan_out(_read_digests, tasks, workers), strict=True):
@@ -47,7 +47,7 @@ def digests_of(rows: pa.Table, folder: Path) -> pa.Array:
     return digest_array(digests)
 
 
-def _standing_alone(rows: pa.Table) -> pa.Table:
+def standing_alone(rows: pa.Table) -> pa.Table:
     """Without the names of all other rows' files, which would travel to the worker too."""
     return with_columns(rows, file=rows["file"].cast(pa.string()).dictionary_encode())
 

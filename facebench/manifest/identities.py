@@ -46,3 +46,12 @@ class Imbalance:
             gini=float(ranks @ rising / (len(rising) * rising.sum())),
             histogram=dict(zip(sizes.tolist(), identities.tolist(), strict=True)),
         )
+
+
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number for each of `count` items, which those that the pairs link share."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
+    return np.asarray(connected_components(links, directed=False)[1])

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
+from facebench.manifest.identities import components
 from facebench.manifest.store import Manifest
 from facebench.protocols.base import Part, Protocol
 from facebench.protocols.ijb_pack import Pack
@@ -84,14 +85,10 @@ class Ijb(Protocol):
         ]
 
     def _one_to_one(self, templates: np.ndarray, shown: np.ndarray) -> Part:
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         assert self._pack.pairs
         (first, second, same), (fars, rule) = self._pack.pairs, (self.asked.fars, self.asked.rule)
         genuine = np.flatnonzero(same)
-        links = coo_array((np.ones(len(genuine)), (first[genuine], second[genuine])), (len(templates),) * 2)
-        items = Items(Units(connected_components(links, directed=False)[1]), shown, self.groups)
+        items = Items(Units(components(len(templates), first[genuine], second[genuine])), shown, self.groups)
         keep = impostors_to_keep(fars, rule, len(same) - len(genuine))
         pairs = Verification.of_list(items, score_pairs(templates, first, second), same, keep)
         return Part(pairs.figures(fars, rule), [pairs], variant="1:1")

@@ -16,7 +16,7 @@ BAR_WIDTH = 40
 
 
 def print_prepared(console: Console, result: "Prepared") -> None:
-    console.print(_wrote(result.manifest, result.up_to_date), soft_wrap=True)
+    console.print(wrote(result.manifest, result.up_to_date), soft_wrap=True)
     people = f"of {result.identities:,} identities" if result.identities else "without identities"
     console.print(f"Kept {result.kept:,} of {result.images:,} images, {people}.")
     for reason, count in result.dropped.items():
@@ -26,15 +26,15 @@ def print_prepared(console: Console, result: "Prepared") -> None:
             "Roles from the source: " + ", ".join(f"{n:,} {role}" for role, n in result.roles.items())
         )
     if result.identities > 1 and not result.roles:
-        _next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
+        print_next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
     elif "train" in result.roles and result.alignment != "none":
-        _next(console, "train", str(result.manifest), "--loss", "adacm")
+        print_next(console, "train", str(result.manifest), "--loss", "adacm")
     else:
-        _next(console, "inspect", str(result.manifest))
+        print_next(console, "inspect", str(result.manifest))
 
 
 def print_exported(console: Console, result: "Exported") -> None:
-    console.print(_wrote(result.output, result.up_to_date), soft_wrap=True)
+    console.print(wrote(result.output, result.up_to_date), soft_wrap=True)
     if result.format == "onnx":
         console.print("It takes (batch, 3, 112, 112) RGB as (x - 127.5) / 127.5, as insightface's models do.")
     if result.pairs:
@@ -50,7 +50,7 @@ def print_exported(console: Console, result: "Exported") -> None:
 def print_split(console: Console, result: "Split") -> None:
     images, spread = result.images, result.imbalance
     groups = ", ".join(f"{count:,} {group}" for group, count in result.groups.items())
-    console.print(_wrote(result.manifest, result.up_to_date), soft_wrap=True)
+    console.print(wrote(result.manifest, result.up_to_date), soft_wrap=True)
     console.print(
         f"train  {images['train']:,} images: N = {result.identities:,} identities "
         f"({result.uniform_identities:,} uniform) × k = {result.per_identity}\n"
@@ -64,11 +64,11 @@ def print_split(console: Console, result: "Split") -> None:
         f"Gini {spread.gini:.3f}\n"
     )
     print_histogram(console, spread.histogram)
-    _next(console, "train", str(result.manifest), "--loss", "adacm")
+    print_next(console, "train", str(result.manifest), "--loss", "adacm")
 
 
 def print_trained(console: Console, result: "Trained") -> None:
-    console.print(_wrote(result.run, result.up_to_date), soft_wrap=True)
+    console.print(wrote(result.run, result.up_to_date), soft_wrap=True)
     loss = "" if result.final_loss is None else f"; final loss {result.final_loss:.3f}"
     console.print(
         f"{result.config['backbone']} with {result.config['loss']}: {result.steps:,} steps on "
@@ -78,14 +78,16 @@ def print_trained(console: Console, result: "Trained") -> None:
         ends = {seen[end]["images"]: seen[end]["draws"] for end in ("smallest", "largest")}
         draws = ", ".join(f"{mean:,.1f} at size {size:,}" for size, mean in ends.items())
         console.print(f"Mean draws of a class: {draws}. Classes never drawn: {seen['never_drawn']:,}.")
-    _next(console, "report", str(result.run), *(() if result.has_test_rows else ("--on", "TEST_MANIFEST")))
+    print_next(
+        console, "report", str(result.run), *(() if result.has_test_rows else ("--on", "TEST_MANIFEST"))
+    )
 
 
-def _wrote(path: object, up_to_date: bool) -> str:
+def wrote(path: object, up_to_date: bool) -> str:
     return f"{path} is up to date." if up_to_date else f"Wrote {path}"
 
 
-def _next(console: Console, *words: str) -> None:
+def print_next(console: Console, *words: str) -> None:
     console.print(f"Next: facebench {shlex.join(words)}", soft_wrap=True)
 
 

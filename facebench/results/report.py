@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from facebench.embed.model import Model, ModelOptions
-from facebench.embed.network import PREPROCESSING, Network
+from facebench.embed.network import Network
 from facebench.embed.opening import open_model
 from facebench.errors import FacebenchError, check_choice
 from facebench.manifest.schema import ROLES
@@ -22,16 +22,13 @@ from facebench.results.plan import plan_tests
 from facebench.results.rows import Measured, Row, differences, lopsided, measure
 from facebench.results.scaling import check_scaling
 from facebench.results.shelf import Test
-from facebench.runtime.files import PathLike
+from facebench.runtime.files import PathLike, Paths, listed
 from facebench.scoring.rules import RULES
 
 if TYPE_CHECKING:
     import pandas
 
 FORMAT_VERSION = 1
-PRECISIONS = ("fp32", "bf16")
-
-Paths = PathLike | Sequence[PathLike]
 
 
 @dataclass(frozen=True)
@@ -70,36 +67,33 @@ def report(
     overwrite: bool = False,
 ) -> Report:
     """Score models side by side. Options are as in docs/commands.md."""
-    names = list(dict.fromkeys(os.fspath(model) for entry in models for model in _listed(entry)))
+    names = list(dict.fromkeys(os.fspath(model) for entry in models for model in listed(entry)))
     if not names:
         raise FacebenchError("Name at least one model: a run folder, an .onnx file or ready embeddings.")
     for what, value, known in (
         ("role", role, ROLES),
         ("rule", rule, RULES),
         ("pooling", pooling, POOLINGS),
-        ("preprocessing", preprocess, PREPROCESSING),
-        ("precision", precision, PRECISIONS),
     ):
         if value is not None:
             check_choice(what, value, known)
+    options = ModelOptions(device, preprocess, bgr, backbone, precision)
     # Everything is set up before any embedding, so that a mistake costs no time.
     outputs = Outputs(
-        [Path(p) for p in _listed(output)],
+        [Path(p) for p in listed(output)],
         Path(html) if html else None,
         Path(figures) if figures else None,
         overwrite,
     )
     choices = Choices(role, allow_overlap, _parse_fars(far), rule, by and by.lower(), pooling)
     protocols = open_protocols(protocol or (), choices)
-    opened = {
-        name: open_model(Path(name), ModelOptions(device, preprocess, bgr, backbone, precision))
-        for name in names
-    }
-    plans, notes = plan_tests(opened, _listed(on), protocols, choices)
+    opened = {name: open_model(Path(name), options) for name in names}
+    plans, notes = plan_tests(opened, listed(on), protocols, choices)
     for name, model in opened.items():
         notes += model.caveats
         if isinstance(model, Network) and model.foreign:
-            notes += check_scaling(model, list(plans[name].values()), stated=preprocess is not None)
+            images = [(t.protocol.rows, t.manifest.folder, t.protocol.people) for t in plans[name].values()]
+            notes += check_scaling(model, images, stated=preprocess is not None)
 
     found = _Findings(outputs.has_plots)
     for name, model in opened.items():
@@ -120,10 +114,6 @@ def report(
     }
     outputs.write(asdict(result), found.evidence, runs)
     return result
-
-
-def _listed(paths: Paths | None) -> list[PathLike]:
-    return [] if paths is None else [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def _parse_fars(far: float | Sequence[float] | None) -> list[float]:
@@ -150,16 +140,7 @@ class _Findings:
 
     def add(self, name: str, model: Model, label: str, test: Test, flip: bool) -> None:
         protocol = test.protocol
-        embeddings = model.embed(protocol.rows, test.manifest.folder, flip)
-        with np.errstate(all="ignore"):
-            broken = np.flatnonzero(
-                ~np.isfinite(np.einsum("ij,ij->i", embeddings, embeddings, dtype=np.float64))
-            )
-        if len(broken):
-            raise FacebenchError(
-                f"{name} gives NaN or infinite embeddings for {len(broken):,} images, such as "
-                f"{protocol.rows['key'][int(broken[0])]}. Check the model and its input scaling."
-            )
+        embeddings = model.finite_embeddings(protocol.rows, test.manifest.folder, flip)
         provenance = model.describe(flip) | {
             "manifest_hash": test.manifest.content_hash,
             "test_hash": test.hash,

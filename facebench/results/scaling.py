@@ -1,13 +1,15 @@
 """Noticing, on a small sample, that a foreign model is being given the wrong input scaling."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from facebench.embed.network import PREPROCESSING, Network
+from facebench.embed.model import PREPROCESSING
+from facebench.embed.network import Network
 from facebench.errors import FacebenchError
 from facebench.manifest.images import ImageReader
-from facebench.results.shelf import Test
 from facebench.runtime.ordering import evenly
 from facebench.runtime.progress import note
 from facebench.scoring.vectors import unit_vectors
@@ -19,14 +21,17 @@ MIN_STANDARD_ERRORS = 4.0
 LARGE_GAIN = 0.25
 
 
-def check_scaling(model: Network, tests: Sequence[Test], *, stated: bool) -> list[str]:
-    """Notes for the report. Nothing is switched, as that would be choosing by the test set."""
-    test, mates = max(
-        ((test, _mates(test.protocol.people)) for test in tests), key=lambda entry: len(entry[1])
-    )
+def check_scaling(
+    model: Network, tests: Sequence[tuple[pa.Table, Path, np.ndarray]], *, stated: bool
+) -> list[str]:
+    """Notes for the report. Nothing is switched, as that would be choosing by the test set.
+
+    Each test is some rows, their folder, and their people.
+    """
+    rows, folder, mates = max(((*test[:2], _mates(test[2])) for test in tests), key=lambda test: len(test[2]))
     if len(mates) < MIN_PEOPLE:
         return []
-    sample, folder = test.protocol.rows.take(mates.T.ravel()), test.manifest.folder
+    sample = rows.take(mates.T.ravel())
     model.settle_precision(ImageReader(sample, folder))
     separations = {
         n: _separation(model.with_preprocessing(n).embed(sample, folder, flip=False)) for n in PREPROCESSING

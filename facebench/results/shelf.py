@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -83,7 +84,7 @@ class Shelf:
             if len(self._manifests) > 1:
                 yield [self._together]
         if protocol.own_images:
-            yield [mark_trained_images(_prepared(protocol), self._trainings)]
+            yield [mark_trained_images(prepared(**protocol.own_images), self._trainings)]
 
     @cached_property
     def _together(self) -> Manifest:
@@ -111,19 +112,18 @@ def _bound(protocol: Protocol, manifest: Manifest) -> Test:
     return Test(protocol, manifest)
 
 
-def _prepared(protocol: Protocol) -> Manifest:
+def prepared(source: Path, **options: Any) -> Manifest:
+    """A benchmark's own images, by way of the cache."""
     from filelock import FileLock
 
     from facebench.align.prepare import prepare
 
-    assert protocol.own_images
-    source: Path = protocol.own_images["source"]
     folder = cache_folder() / "images" / hash_json(str(source.resolve()))[:16]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):  # several reports may want the same images at once
         try:
             return read_manifest(
-                prepare(output=folder / f"{source.stem}.parquet", overwrite=True, **protocol.own_images)
+                prepare(source, folder / f"{source.stem}.parquet", overwrite=True, **options)
             )
         except FacebenchError as error:
             raise FacebenchError(str(error).replace(": leave out --aligned", "")) from None

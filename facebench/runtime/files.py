@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from facebench.errors import FacebenchError
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 
 PIECE_BYTES = 4 << 20
 
@@ -86,3 +87,7 @@ def hash_json(value: Any) -> str:
 def relative_path(path: Path, folder: Path) -> str:
     """`path` as seen from `folder`. Both are resolved first, because ".." climbs real folders."""
     return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+
+
+def listed(paths: Paths | None) -> list[PathLike]:
+    return [] if paths is None else [paths] if isinstance(paths, str | os.PathLike) else list(paths)

@@ -1,6 +1,6 @@
 """What a search keeps of its impostor scores: the highest of all, and how many beat each genuine score."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,6 +26,14 @@ NO_PAIRS = Scored(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32))
 
 def joined(parts: list[Scored]) -> Scored:
     return Scored(*map(np.concatenate, zip(NO_PAIRS, *parts, strict=True)))
+
+
+class Contender(Protocol):
+    """What a search feeds. Among the probes' own pairs, each comes once and may come again `mirrored`."""
+
+    def floors(self, rows: slice, mirrored: bool = False) -> np.ndarray: ...
+
+    def add(self, pairs: Scored, mirrored: bool = False) -> None: ...
 
 
 class Highest:
@@ -98,14 +106,17 @@ class Contest:
         self.highest, self.rivals = Highest(keep), Rivals(mates)
         self._probes, self._candidates = probes, candidates
 
-    def floors(self, rows: slice) -> np.ndarray:
+    def floors(self, rows: slice, mirrored: bool = False) -> np.ndarray:
+        if mirrored:
+            return self.rivals.floors[rows]
         floors = np.minimum(self.rivals.floors[rows], self.highest.floor)
         return floors if self._probes is None else np.where(self._probes[rows], floors, np.inf)
 
-    def add(self, pairs: Scored) -> None:
+    def add(self, pairs: Scored, mirrored: bool = False) -> None:
         if self._probes is not None:
             pairs = pairs.take(self._probes[pairs.first])
         if self._candidates is not None:
             pairs = pairs.take(self._candidates[pairs.second])
-        self.highest.add(pairs)
+        if not mirrored:
+            self.highest.add(pairs)
         self.rivals.add(pairs)

@@ -5,6 +5,7 @@ finds every score that could, and just those are computed exactly. So the result
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from threading import Lock
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from facebench.runtime.progress import progress
 from facebench.runtime.threads import in_threads
-from facebench.scoring.contest import NO_PAIRS, Contest, Scored, joined
+from facebench.scoring.contest import NO_PAIRS, Contender, Scored, joined
 from facebench.scoring.screening import Screen, choose_screen
 from facebench.scoring.vectors import pair_scores, unit_vectors
 
@@ -37,12 +38,19 @@ class Side:
         return self.embeddings.take(self.rows[places], 0)
 
 
-def search(probes: Side, candidates: Side | None, contests: Sequence[Contest], tile: int = TILE) -> None:
+def search(
+    probes: Side,
+    candidates: Side | None,
+    contests: Sequence[Contender],
+    tile: int = TILE,
+    quiet: bool = False,
+) -> None:
     """Feeds the contests impostors, by place in each side. Without candidates, the probes' own pairs."""
     mutual, candidates = candidates is None, probes if candidates is None else candidates
     vectors = unit_vectors(probes.raw(slice(None)))
     screen = choose_screen(vectors, len(probes) * len(candidates) // (1 + mutual))
-    height, share, feeding = tile * (1 if mutual else PROBE_TILES), 1.0, Lock()
+    height, feeding = tile * (1 if mutual else PROBE_TILES), Lock()
+    share = float(any(contest.floors(slice(None)).min() == -np.inf for contest in contests))
 
     def sweep(left: int) -> int:
         """Floors only rise, so one that another thread has since raised lets through more, never less."""
@@ -53,7 +61,7 @@ def search(probes: Side, candidates: Side | None, contests: Sequence[Contest], t
             rows = slice(top, top + height)
             floors = [np.min([contest.floors(rows) for contest in contests], 0)]
             # Among the probes' own pairs, a candidate is a probe too.
-            if mutual and (own := np.min([c.rivals.floors[columns] for c in contests], 0)).min() < np.inf:
+            if mutual and (own := np.min([c.floors(columns, True) for c in contests], 0)).min() < np.inf:
                 floors.append(own)
             found = block.reaching(vectors, rows, floors, screened=share < SCREEN_BELOW)
             share = sum(len(pairs.scores) for pairs in found) / len(floors[0]) / block.count
@@ -65,10 +73,10 @@ def search(probes: Side, candidates: Side | None, contests: Sequence[Contest], t
                     pairs = pairs.take(probes.labels[pairs.first] != candidates.labels[pairs.second])
                 with feeding:
                     for contest in contests:
-                        (contest.rivals if is_mirror else contest).add(pairs)
+                        contest.add(pairs, bool(is_mirror))
         return block.count
 
-    with progress("Comparing", len(candidates)) as advance:
+    with nullcontext(lambda _: None) if quiet else progress("Comparing", len(candidates)) as advance:
         advance(sweep(0))  # alone, because every score is held until there are floors
         for count in in_threads(sweep, range(tile, len(candidates), tile)):
             advance(count)

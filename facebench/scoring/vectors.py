@@ -71,11 +71,18 @@ def _used(indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pool(
-    embeddings: np.ndarray, images: np.ndarray, templates: np.ndarray, weights: np.ndarray
+    embeddings: np.ndarray,
+    images: np.ndarray,
+    templates: np.ndarray,
+    weights: np.ndarray,
+    count: int | None = None,
 ) -> np.ndarray:
     """Each template's weighted sum of its images' embeddings. An image may be in several."""
     from scipy.sparse import csr_array
 
     dtype = np.promote_types(embeddings.dtype, np.float32)
-    shares = csr_array((weights.astype(dtype), (templates, images)), (templates.max() + 1, len(embeddings)))
+    shares = csr_array(
+        (weights.astype(dtype), (templates, images)),
+        (templates.max() + 1 if count is None else count, len(embeddings)),
+    )
     return np.asarray(shares @ embeddings)

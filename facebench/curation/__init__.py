@@ -1,0 +1,1 @@
+"""Finding copies, wrong labels and test people in a manifest."""

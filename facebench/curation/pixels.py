@@ -1,0 +1,98 @@
+"""What is measured on the crops themselves: sharpness, and whether two are one picture."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pyarrow as pa
+
+from facebench.manifest.digests import standing_alone
+from facebench.manifest.images import BadImageError, ImageReader, decode
+from facebench.manifest.schema import CROP_SIZE
+from facebench.runtime.progress import progress
+from facebench.runtime.workers import Lazily, fan_out
+
+ROWS_A_TASK = 2048
+MIN_ROWS_FOR_WORKERS = 8000
+FACE = np.s_[24:104, 24:88]
+SIDE, BORDER = 56, 6  # the border is how far two alignments of one photo may differ
+MIN_UNALIGNED_CORRELATION = 0.4
+
+Task = tuple[pa.Table, Path]
+
+
+def contrast_and_sharpness(table: pa.Table, folder: Path, rows: np.ndarray) -> np.ndarray:
+    """(rows, 2), with NaN for an image that is no crop."""
+    return _in_workers("Measuring images", _measure, table, folder, rows).reshape(-1, 2)
+
+
+def likeness(table: pa.Table, folder: Path, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The correlation of each pair's fine detail, after the best mirroring and affine warp."""
+    return _in_workers("Checking for copies", _compare, table, folder, np.c_[first, second].ravel())
+
+
+def _in_workers(
+    label: str, work: Callable[[Task], list], table: pa.Table, folder: Path, rows: np.ndarray
+) -> np.ndarray:
+    places = table.select(["key", "file", "offset", "length", "digest"]).combine_chunks()
+    blocks = [rows[start : start + ROWS_A_TASK] for start in range(0, len(rows), ROWS_A_TASK)]
+    tasks, results = Lazily(lambda block: (standing_alone(places.take(block)), folder), blocks), [np.empty(0)]
+    with progress(label, len(rows)) as advance:
+        workers = None if len(rows) >= MIN_ROWS_FOR_WORKERS else 1
+        for block, found in zip(blocks, fan_out(work, tasks, workers), strict=True):
+            results.append(np.ravel(found))
+            advance(len(block))
+    return np.concatenate(results)
+
+
+def _greys(task: Task) -> list[np.ndarray | None]:
+    """Each distinct image is decoded once."""
+    rows, folder = task
+    _, firsts, places = np.unique(rows["key"].to_numpy(), return_index=True, return_inverse=True)
+    greys: list[np.ndarray | None] = [None] * len(firsts)
+    for slot, data in enumerate(ImageReader(rows, folder).read(firsts)):
+        with suppress(BadImageError):
+            if (image := decode(data)).size == (CROP_SIZE, CROP_SIZE):
+                greys[slot] = np.asarray(image.convert("L"))
+    return [greys[place] for place in places]
+
+
+def _measure(task: Task) -> list[tuple[float, float]]:
+    def measure(face: np.ndarray) -> tuple[float, float]:
+        contrast, edges = (cv2.meanStdDev(x)[1].item() for x in (face, cv2.Laplacian(face, cv2.CV_16S)))
+        return contrast, edges / max(contrast, 1)
+
+    return [(np.nan, np.nan) if grey is None else measure(grey[FACE]) for grey in _greys(task)]
+
+
+def _compare(task: Task) -> list[float]:
+    details = [_detail(grey) for grey in _greys(task) if grey is not None]
+    return [_correlation(*pair) for pair in zip(details[::2], details[1::2], strict=True)]
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    """Coarser than what resizing and JPEG change, and finer than what all faces share."""
+    small = cv2.resize(grey.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    return np.asarray(
+        cv2.subtract(cv2.GaussianBlur(small, (0, 0), 0.7), cv2.GaussianBlur(small, (0, 0), 2.0))
+    )
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    middle, views = one[BORDER:-BORDER, BORDER:-BORDER], (other, cv2.flip(other, 1))
+    shifts = [cv2.minMaxLoc(cv2.matchTemplate(view, middle, cv2.TM_CCOEFF_NORMED)) for view in views]
+    mirrored = shifts[1][1] > shifts[0][1]
+    _, correlation, _, (x, y) = shifts[mirrored]
+    if correlation < MIN_UNALIGNED_CORRELATION:
+        return float(correlation)
+    start, stop = (
+        np.array([[1, 0, x], [0, 1, y]], np.float32),
+        (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 1e-3),
+    )
+    try:
+        warp = (start, cv2.MOTION_AFFINE, stop, None, 1)
+        return float(cv2.findTransformECC(middle, views[mirrored], *warp)[0])  # type: ignore[call-overload]
+    except cv2.error:  # it does not converge on unlike or featureless images
+        return 0.0
