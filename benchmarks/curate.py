@@ -86,9 +86,8 @@ def main() -> None:
     both.to_parquet(work / "copied.parquet")
     gone = curated(work / "copied.parquet").set_index("key").dropped.fillna("").str.startswith("duplicate")
     planted = both.key[len(source) :]
-    print(
-        f"  copies found {np.mean(gone[planted].to_numpy() | gone[planted.str.replace('copy-', '')].to_numpy()):.1%}"
-    )
+    found = gone[planted].to_numpy() | gone[planted.str.replace("copy-", "")].to_numpy()
+    print(f"  copies found {found.mean():.1%}")
 
     frame = curated(facebench.prepare(arguments.cfp, work / "cfp.parquet"), against=lfw)
     names = [
@@ -98,12 +97,9 @@ def main() -> None:
     shared = set(names) & set(source.identity.str.lower())
     matches = frame[frame.dropped == "in a test set"].drop_duplicates("identity")
     removed = {names[int(row.identity)]: row.clashed_with.split("/")[0] for row in matches.itertuples()}
-    print(
-        f"  {len(shared & removed.keys())} of {len(shared)} who share a name; missed: {sorted(shared - removed.keys())}"
-    )
-    print(
-        f"  {len(removed.keys() - shared)} others: { {name: removed[name] for name in sorted(removed.keys() - shared)} }"
-    )
+    missed, others = shared - removed.keys(), sorted(removed.keys() - shared)
+    print(f"  {len(shared) - len(missed)} of {len(shared)} who share a name; missed: {missed}")
+    print(f"  {len(others)} others:", ", ".join(f"{name} = {removed[name]}" for name in others))
 
 
 if __name__ == "__main__":

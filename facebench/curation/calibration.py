@@ -70,14 +70,14 @@ def _deviations(rate: float) -> float:
 def safe_floor(genuine: np.ndarray, median: float, ceiling: float, loss: float) -> float | None:
     """The highest threshold up to `ceiling` that would cost at most the share `loss` of good images.
 
-    Below the ceiling good images and strangers mingle, so the good ones' tail is carried on from two bands
-    above it. None if that leads below the impostors' median.
+    Near the ceiling good images and strangers mingle, so the good ones' tail is carried on from two bands
+    well above it. None if that leads below the impostors' median.
     """
     top, width = float(unbounded(ceiling)), float(unbounded(ceiling) - unbounded(median)) / 2
-    near, far = np.histogram(unbounded(genuine), top + width * np.arange(3))[0]
+    near, far = np.histogram(unbounded(genuine), top + width * np.arange(1, 4))[0]
     above = np.count_nonzero(genuine >= ceiling)
     if 4 * above < len(genuine) or (ratio := near / (far + 2)) >= 1:
         return None
-    lost = near * ratio / (1 - ratio) / above
+    lost = near * ratio**2 / (1 - ratio) / above
     bands = math.log(loss / lost) / math.log(ratio) if lost > loss else 0
     return math.tanh(top - bands * width) if bands <= 2 else None

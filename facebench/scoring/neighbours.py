@@ -9,7 +9,7 @@ from facebench.runtime.threads import in_threads
 from facebench.scoring.contest import NO_PAIRS, Scored, joined
 from facebench.scoring.search import TILE, Side, search
 
-EXACT_UP_TO = 30_000  # items; above it, cells are quicker
+EXACT_UP_TO = 60_000  # items; above it, cells are quicker
 CELL_ITEMS, MAX_CELL_ITEMS = 1500, 6000
 MAX_PIVOTS = 2048
 CELLS_AN_ITEM = (4, 2)  # in the first division, and in that of a cell which is still too large
