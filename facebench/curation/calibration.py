@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from numbers import Real
 from statistics import NormalDist
 
 import numpy as np
@@ -11,6 +12,7 @@ from facebench.render.curation import MEANINGS
 
 SAMPLED_A_SIDE = 2000
 MIN_IMPOSTOR_SCORES = 150
+FAR_ABOVE = 1e-5  # as a share of normal impostors
 
 
 @dataclass
@@ -21,8 +23,9 @@ class Thresholds:
     def __post_init__(self) -> None:
         for name, value in self.given.items():
             check_choice("threshold", name, MEANINGS)
-            if not -1 <= value <= 1:
-                raise FacebenchError(f"The threshold {name} must lie between -1 and 1, not {value:g}.")
+            if not isinstance(value, Real) or not -1 <= float(value) <= 1:
+                raise FacebenchError(f"The threshold {name} must lie between -1 and 1, not {value!r}.")
+        self.given = {name: float(value) for name, value in self.given.items()}
 
     def choose(self, name: str, calibrated: float | None, against: str = "") -> float | None:
         value = self.given.get(name, None if calibrated is None else round(calibrated, 4))
@@ -48,11 +51,16 @@ class Impostors:
     _slope: float
 
     @classmethod
-    def fit(cls, scores: np.ndarray, people: int) -> "Impostors | None":
-        """One score in `people` may really be of one person, so the quantiles stay well below those."""
+    def fit(cls, scores: np.ndarray, people: float | None) -> "Impostors | None":
+        """One score in `people` may really be of one person, so the quantiles stay well below those.
+
+        Without labels to count the people, that share is taken from the scores far above the bulk.
+        """
         if len(scores) < MIN_IMPOSTOR_SCORES:
             return None
-        high = min(max(1e-3, 8 / people, 20 / len(scores)), 0.16)
+        if people is None and (bulk := cls.fit(scores, 1)):
+            people = len(scores) / (np.count_nonzero(scores > bulk.threshold(FAR_ABOVE)) + 1)
+        high = min(max(1e-3, 8 / (people or 1), 20 / len(scores)), 0.16)
         low = min(30 * high, 0.5)
         median, lower, upper = np.quantile(scores, [0.5, 1 - low, 1 - high])
         slope = float(unbounded(upper) - unbounded(lower)) / (_deviations(high) - _deviations(low))

@@ -1,12 +1,16 @@
 """Copies of one picture: the same bytes; or, among the model's nearest neighbours, the same pixels."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 import numpy as np
 
 from facebench.curation.calibration import Thresholds
-from facebench.curation.faces import MATCH_RATE, Faces
+from facebench.curation.faces import MATCH_RATE, STRANGER_RATE, Faces
 from facebench.curation.ledger import Finding, Ledger, Members
 from facebench.curation.pixels import likeness
 from facebench.manifest.identities import components
+from facebench.manifest.schema import UNALIGNED
 from facebench.scoring.contest import Scored, joined
 from facebench.scoring.neighbours import nearest_in_cells
 from facebench.scoring.search import Side
@@ -24,7 +28,9 @@ def find_copies(ledger: Ledger, faces: Faces | None, sharpness: np.ndarray, thre
     originals = rows[np.unique(images, return_index=True)[1]]
     repeats = np.flatnonzero(originals[images] != rows)
     links, limit = Scored(np.ones(len(repeats)), rows[repeats], originals[images[repeats]]), 1.0
-    if faces:
+    if faces and ledger.manifest.alignment == UNALIGNED:
+        ledger.notes.append("These images are not aligned, so re-saved copies were not looked for.")
+    elif faces:
         limit = thresholds.choose("copy", COPY_CORRELATION) or 0
         links = joined([links, _alike(ledger, faces, originals, limit)])
 
@@ -52,13 +58,8 @@ def find_copies(ledger: Ledger, faces: Faces | None, sharpness: np.ndarray, thre
             add(COPY, row, kept)
     left = np.array([*best.values()], np.int64)
     contested = left[np.bincount(cluster[left])[cluster[left]] > 1]
-    claims, rivals = _claims(ledger, faces, contested), Members(contested, cluster[contested])
-    for number in np.unique(cluster[contested]):
-        first, *others = sorted(rivals[number], key=lambda row: -claims[row])
-        for row in others:
-            add(CONTESTED, row, first)
-        if not claims[first] and sum(ledger.labels[row] >= 0 for row in (first, *others)) > 1:
-            add(CONTESTED, first, others[0])
+    for row, other in _losers(ledger, faces, contested, cluster):
+        add(CONTESTED, row, other)
 
     for value, row, other in zip(*links.take(links.scores < limit), strict=True):
         if ledger.alive[row] and ledger.alive[other]:
@@ -88,13 +89,27 @@ def _alike(ledger: Ledger, faces: Faces, rows: np.ndarray, limit: float) -> Scor
             return joined(found)
 
 
-def _claims(ledger: Ledger, faces: Faces | None, contested: np.ndarray) -> np.ndarray:
-    """For each row, how well it matches its own identity; 0 if it does not, or nothing tells."""
-    claims = np.where(ledger.labels < 0, -1.0, 0)
+def _losers(
+    ledger: Ledger, faces: Faces | None, contested: np.ndarray, cluster: np.ndarray
+) -> Iterator[tuple[int, int]]:
+    """Of pictures under several identities, the rows that must go, each with its chief rival."""
+    labels, claims = ledger.labels, np.where(ledger.labels < 0, -2.0, 0)  # 0 where nothing tells
     if faces and faces.impostors and len(contested):
-        rows = np.flatnonzero(
-            ledger.alive & (ledger.labels >= 0) & np.isin(ledger.labels, ledger.labels[contested])
-        )
+        rows = np.flatnonzero(ledger.alive & (labels >= 0) & np.isin(labels, labels[contested]))
         fit = faces.fit(rows, ~np.isin(rows, contested))
-        claims[rows] = np.where(fit >= faces.impostors.threshold(MATCH_RATE), 2 + fit, 0)
-    return np.where(ledger.held_out, 4, claims)
+        claims[rows[fit < faces.impostors.threshold(STRANGER_RATE)]] = -1
+        matches = fit >= faces.impostors.threshold(MATCH_RATE)
+        claims[rows[matches]] = 2 + fit[matches]
+    claims[ledger.held_out] = 4
+    sizes, rivals = np.bincount(labels + 1, ledger.alive)[labels + 1], Members(contested, cluster[contested])
+    contests = [
+        sorted(rivals[number].tolist(), key=lambda row: (-claims[row], -sizes[row], labels[row]))
+        for number in np.unique(cluster[contested])
+    ]
+    # Identities that share several pictures are one folder, copied.
+    shared = Counter((labels[rows[0]], labels[rows[1]]) for rows in contests)
+    for first, second, *others in contests:
+        yield from ((row, first) for row in (second, *others))
+        undecided = claims[first] == claims[second] == 0 and shared[labels[first], labels[second]] < 2
+        if undecided or (claims[first] < 0 and labels[second] >= 0):
+            yield first, second

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from facebench.curation.aliases import find_split_identities
 from facebench.curation.calibration import Thresholds
 from facebench.curation.copies import find_copies
 from facebench.curation.decisions import SPLIT_IDENTITY, Decisions, actions_for
@@ -16,7 +17,7 @@ from facebench.curation.embedding import check_suits, embed_manifest, embed_test
 from facebench.curation.exclusions import exclude as exclude_listed
 from facebench.curation.labels import check_labels
 from facebench.curation.ledger import Finding, Ledger, Members
-from facebench.curation.people import find_overlap, find_split_identities
+from facebench.curation.people import find_overlap
 from facebench.curation.quality import check_quality
 from facebench.curation.review import page_is_current, write_review
 from facebench.curation.summary import summarise
@@ -26,6 +27,7 @@ from facebench.errors import FacebenchError, check_choice, check_range
 from facebench.manifest.digests import digests_of
 from facebench.manifest.schema import DIGEST, take_rows, with_columns
 from facebench.manifest.store import Manifest, previous_output, read_manifest, rebase, write_manifest
+from facebench.render.grid import short_paths
 from facebench.render.replacing import check_replaceable
 from facebench.runtime.files import PathLike, Paths, as_stored, hash_file, hash_json, listed, relative_path
 from facebench.sources.lists import check_list
@@ -82,7 +84,7 @@ def curate(
     check_range("--min-size", min_size, 0)
     check_range("--min-sharpness", min_sharpness, 0)
     check_range("--min-score", min_score, 0, 1)
-    limits = Thresholds({name: float(value) for name, value in (thresholds or {}).items()})
+    limits = Thresholds(dict(thresholds or {}))
     model_options = ModelOptions(device, preprocess, bgr, backbone, precision)
     if model is None and (
         listed(against) or limits.given or {split_identities, mixed_identities} != {"keep"}
@@ -90,12 +92,13 @@ def curate(
         raise FacebenchError(
             "--against, --threshold and the options for identities work by face: give --model."
         )
+    if "overlap" in limits.given and not listed(against):
+        raise FacebenchError("The threshold overlap is for --against. Name a test.")
     parent, lists = _open(manifest), [check_list(Path(file)) for file in listed(exclude)]
     path = Path(output or parent.path.with_name(f"{parent.path.stem}-curated.parquet"))
-    tests, page = [open_test(Path(test)) for test in listed(against)], Path(html) if html else None
-    if path.resolve() in [one.path.resolve() for one in (parent, *tests)] or (
-        page and page.resolve() == path.resolve()
-    ):
+    tests, page = [open_test(Path(test), parent) for test in listed(against)], Path(html) if html else None
+    others = [manifest, model, decisions, html, *lists, *listed(against)]
+    if path.resolve() in [Path(file).resolve() for file in others if file]:
         raise FacebenchError(f"{path} is one of this command's other files. Choose another -o.")
     if page:
         check_replaceable(page, "page", overwrite)
@@ -142,17 +145,21 @@ def curate(
     find_copies(ledger, faces, measures["sharpness"], limits)
     if opened and faces:
         checked = check_labels(ledger, faces, limits, mixed_identities == "drop")
-        for test in tests:
-            find_overlap(ledger, faces, checked, test, embed_test(opened, test), limits)
+        for test, name in zip(tests, short_paths([str(file) for file in listed(against)]), strict=True):
+            if test.path == parent.path:  # some of its rows may have been excluded
+                test = dataclasses.replace(test, table=ledger.table.filter(ledger.alive & ledger.is_test))
+            find_overlap(ledger, faces, checked, test, name, embed_test(opened, test), limits)
         find_split_identities(ledger, faces, checked, split_identities, limits)
     else:
         ledger.notes.append("Without --model, re-saved copies and wrong labels are not looked for.")
     _drop_small_identities(ledger, min_images)
-    if not ledger.alive.any():
+    if not ledger.alive[~ledger.held_out | ledger.held_out.all()].any():
         reasons = ", ".join(
             dict.fromkeys(finding.kind for finding in ledger.findings if finding.action == "drop")
         )
-        raise FacebenchError(f"No image of {parent.path} would be left ({reasons}). Relax the options.")
+        raise FacebenchError(
+            f"No image of {parent.path} would be left to train on ({reasons}). Relax the options."
+        )
     if decided.unused:
         kind, subject = min(decided.unused)
         ledger.notes.append(f"{len(decided.unused):,} decisions match no finding, such as {kind}: {subject}.")

@@ -19,11 +19,16 @@ from facebench.results.shelf import prepared
 from facebench.sources.lists import check_list
 
 
-def open_test(path: Path) -> Manifest:
+def open_test(path: Path, curated: Manifest) -> Manifest:
     """Its `test` rows if it has any, as `report` would score; else all that are kept."""
     if path.suffix.lower() == ".bin":
         manifest = prepared(check_list(path), format="bin", aligned=True)
         manifest = dataclasses.replace(manifest, path=manifest.path.with_name(path.name))
+    elif path.resolve() == curated.path.resolve():
+        if not len((manifest := curated).kept("test")):
+            raise FacebenchError(
+                f"{path} has no test rows to check its other rows against. Name another test."
+            )
     else:
         manifest = read_manifest(path)
     rows = manifest.kept("test")

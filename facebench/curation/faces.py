@@ -9,6 +9,7 @@ from facebench.scoring.vectors import lengths_of, pool
 
 ROWS_AT_ONCE = 4096
 MATCH_RATE = 1e-4  # of impostors, that pass for a match
+STRANGER_RATE = 1e-2  # and that are not ruled out
 
 
 class Faces:

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from facebench.curation.calibration import Impostors, Thresholds, safe_floor
-from facebench.curation.faces import MATCH_RATE, Faces
+from facebench.curation.faces import MATCH_RATE, STRANGER_RATE, Faces
 from facebench.curation.ledger import SHOWN, Finding, Ledger, Members
 
 STRANGER, MIXED = "not its identity", "second person"
-STRANGER_RATE = 1e-2  # of strangers, that pass for the identity
 MAX_GOOD_LOST = 0.002
 MIN_CORE = 3  # images that agree, before they may outvote another
 OUTVOTED = 4  # a second person with this many times fewer images is just strangers

@@ -36,6 +36,7 @@ class Ledger:
         self.alive = self.table["dropped"].is_null().to_numpy().copy()
         # A source's own test must stay the test that others use.
         self.held_out = pc.is_in(self.table["role"], pa.array(["val", "test"])).to_numpy()
+        self.is_test = pc.equal(self.table["role"], "test").fill_null(False).to_numpy()
         labelled = self.table["identity"].is_valid().to_numpy()
         self.labels = np.full(len(self.table), -1)
         self.names, self.labels[labelled] = number_identities(

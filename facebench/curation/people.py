@@ -1,10 +1,9 @@
-"""Comparing whole identities: with a test's people, and with one another."""
+"""People as mean faces, and those that a test has too."""
 
 import numpy as np
 import pyarrow.compute as pc
 
 from facebench.curation.calibration import Impostors, Thresholds, sampled
-from facebench.curation.decisions import SPLIT_IDENTITY
 from facebench.curation.faces import Faces
 from facebench.curation.labels import Checked
 from facebench.curation.ledger import SHOWN, Finding, Ledger, Members
@@ -17,10 +16,9 @@ from facebench.scoring.search import Side
 
 OVERLAP = "in a test set"
 # Of identities, that match anyone by chance. The rate for one pair falls as the other side grows.
-CHANCE_MATCHES, CHANCE_MERGES = 1e-2, 1e-3
+CHANCE_MATCHES = 1e-2
 REVIEW_FACTOR = 3
 MIN_RECALL = 0.9
-TWINS_AN_IDENTITY = 3
 
 
 class People:
@@ -60,7 +58,13 @@ def people_of_test(test: Manifest) -> np.ndarray:
 
 
 def find_overlap(
-    ledger: Ledger, faces: Faces, checked: Checked, test: Manifest, theirs: People, thresholds: Thresholds
+    ledger: Ledger,
+    faces: Faces,
+    checked: Checked,
+    test: Manifest,
+    name: str,
+    theirs: People,
+    thresholds: Thresholds,
 ) -> None:
     rows = np.flatnonzero(ledger.alive & ~ledger.held_out)
     identity = np.where(ledger.labels < 0, len(ledger.names) + np.arange(len(ledger.labels)), ledger.labels)
@@ -68,9 +72,12 @@ def find_overlap(
         People(faces, rows, 2 * identity[rows] + np.isin(rows, checked.second)),
         Members(rows, identity[rows]),
     )
-    impostors = Impostors.fit((ours.sample() @ theirs.sample().T).ravel(), max(len(ours), len(theirs)))
+    unlabelled = test.table["identity"].null_count or (ledger.labels[rows] < 0).any()
+    impostors = Impostors.fit(
+        (ours.sample() @ theirs.sample().T).ravel(), None if unlabelled else max(len(ours), len(theirs))
+    )
     rate = CHANCE_MATCHES / len(theirs)
-    limit = thresholds.choose("overlap", impostors.threshold(rate) if impostors else None, test.path.name)
+    limit = thresholds.choose("overlap", impostors.threshold(rate) if impostors else None, name)
     if limit is None:
         raise FacebenchError(
             f"{ledger.manifest.path} and {test.path} have too few people to calibrate on. "
@@ -79,7 +86,11 @@ def find_overlap(
     if len(checked.genuine) and (recall := float(np.mean(checked.genuine >= limit))) < MIN_RECALL:
         ledger.notes.append(
             f"At this threshold the model knows a person by at most {recall:.0%} of their photos. Someone "
-            f"with few photos in {test.path.name} may be left in."
+            f"with few photos in {name} may be left in."
+        )
+    if not len(checked.genuine):
+        ledger.notes.append(
+            f"With no labels to check the model on, it is not known how many of {name} it misses."
         )
     band = impostors.threshold(rate) - impostors.threshold(REVIEW_FACTOR * rate) if impostors else 0
     found, seen = nearest(ours.side(), theirs.side(), 1, limit - band), set()
@@ -90,52 +101,7 @@ def find_overlap(
             shown = ours.closest(one, theirs.centres[other])
             rows = np.r_[shown, np.setdiff1d(whole[identity[row]], shown)]
             action, beside = "drop" if score >= limit else "keep", theirs.closest(other, ours.centres[one])
-            subject = f"{subject} in {test.path.name}"
+            subject = f"{subject} in {name}"
             ledger.add(
                 Finding(OVERLAP, subject, rows, action, float(score), abs(score - limit), beside, test)
             )
-
-
-def find_split_identities(
-    ledger: Ledger, faces: Faces, checked: Checked, wanted: str, thresholds: Thresholds
-) -> None:
-    """The smaller identity is the one that is merged or dropped; never one with test rows."""
-    everyone = np.flatnonzero(ledger.alive & (ledger.labels >= 0))
-    rows = np.setdiff1d(everyone, checked.second, assume_unique=True)
-    people, whole = People(faces, rows, ledger.labels[rows]), Members(everyone, ledger.labels[everyone])
-    sample = people.sample()
-    if (
-        impostors := Impostors.fit((sample @ sample.T)[np.triu_indices(len(sample), 1)], len(people))
-    ) is None:
-        return
-    # Where the model parts people well, look-alikes are told from one person by how well one person scores.
-    low, usual = np.quantile(checked.genuine, [0.05, 0.25]) if len(checked.genuine) else (-1, -1)
-    listed = thresholds.choose("same", max(impostors.threshold(CHANCE_MATCHES / len(people)), float(low)))
-    sure = max(impostors.threshold(CHANCE_MERGES / len(people)), float(usual))
-    sure = (thresholds.choose("merge", sure) or 0) if wanted != "keep" else sure
-    found = nearest(people.side(), None, TWINS_AN_IDENTITY, min(listed or 0, sure))
-
-    labels, seen, merges = ledger.labels[people.first_rows], set(), []
-    sizes = np.bincount(ledger.labels[everyone], minlength=len(ledger.names))
-    held_out = np.bincount(ledger.labels[everyone], ledger.held_out[everyone], len(ledger.names)) > 0
-    for score, *pair in zip(*found.take(np.argsort(-found.scores, kind="stable")), strict=True):
-        small, large = sorted(pair, key=lambda n: (held_out[labels[n]], sizes[labels[n]], -labels[n]))
-        if (small, large) in seen:
-            continue
-        seen.add((small, large))
-        subject = f"{ledger.name(labels[small])} = {ledger.name(labels[large])}"
-        action, beside = wanted if score >= sure else "keep", people.closest(large, people.centres[small])
-        # Merging would put a training identity among the test's.
-        action = "drop" if action == "merge" and held_out[labels[large]] else action
-        finding = Finding(
-            SPLIT_IDENTITY, subject, whole[labels[small]], action, float(score), abs(score - sure), beside
-        )
-        ledger.add(finding)
-        if finding.action == "merge" and len(finding.rows):
-            merges.append((labels[small], labels[large]))
-    if merges:
-        cluster = components(len(sizes), *np.transpose(merges))
-        order = np.lexsort((-sizes, ~held_out, cluster))
-        head = order[np.diff(cluster[order], prepend=-1) != 0][cluster]
-        moved = everyone[~ledger.held_out[everyone]]
-        ledger.labels[moved] = head[ledger.labels[moved]]

@@ -68,8 +68,9 @@ def _measure(task: Task) -> list[tuple[float, float]]:
 
 
 def _compare(task: Task) -> list[float]:
-    details = [_detail(grey) for grey in _greys(task) if grey is not None]
-    return [_correlation(*pair) for pair in zip(details[::2], details[1::2], strict=True)]
+    details = [None if grey is None else _detail(grey) for grey in _greys(task)]
+    pairs = zip(details[::2], details[1::2], strict=True)
+    return [0 if one is None or other is None else _correlation(one, other) for one, other in pairs]
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:

@@ -161,11 +161,15 @@ def _method(fact: Row) -> str:
 
 
 def short_names(results: Sequence[Row]) -> dict[str, str]:
-    """For each model, as few trailing parts of its path as tell them all apart."""
     models = list(dict.fromkeys(row["model"] for row in results))
-    paths = [PurePath(model).parts or (model,) for model in models]
-    for length in range(1, max(map(len, paths)) + 1):
+    return dict(zip(models, short_paths(models), strict=True))
+
+
+def short_paths(texts: list[str]) -> list[str]:
+    """As few trailing parts of each path as tell them all apart."""
+    paths = [PurePath(text).parts or (text,) for text in texts]
+    for length in range(1, max(map(len, paths), default=0) + 1):
         names = ["/".join(parts[-length:]) for parts in paths]
         if len(set(names)) == len(names):
-            return dict(zip(models, names, strict=True))
-    return dict(zip(models, models, strict=True))
+            return names
+    return texts

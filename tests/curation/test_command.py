@@ -14,7 +14,7 @@ from facebench import FacebenchError
     [
         "p1\np2/3.jpg\n",
         '\ufeffPeople to remove\r\n\r\nname;why\r\nP1;asked\r\n"p2\\3.JPG";noise\r\n',
-        "# known noise\n7,p1\n8,/data/faces/p2/3.jpg\n",
+        "# known noise\n7,p1/\n8,/data/faces/p2/3.jpg\n",
         "p1 6\np2/3.jpg 1\n",
     ],
 )
@@ -24,6 +24,30 @@ def test_excluded_keys_and_identities_however_the_list_was_saved(people, text):
     expected = dict.fromkeys([*(f"p1/{n}.jpg" for n in range(6)), "p2/3.jpg"], "excluded")
     assert people.curate(None, exclude="list.txt", html="page.html") == expected
     assert "p1/" not in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",key\n1,p1/0.jpg\n2,p2/0.jpg", {"p1/0.jpg", "p1/copy.jpg", "p2/0.jpg"}),
+        ("identity,key\np2,p2/0.jpg", {"p2/0.jpg"}),
+        ("ann,1\nbob,2\np2,7", {"p2/0.jpg", "p2/1.jpg"}),
+        ("2,asked to go", {"2/0.jpg"}),
+        ("1,p1/0.jpg", None),
+        ("p0,p1,p2", None),
+    ],
+)
+def test_numbers_in_a_list_are_not_taken_for_identities(people, text, expected):
+    people.crowd(3, 2)
+    people.add("1/0.jpg"), people.add("2/0.jpg"), people.copy("p1/0.jpg", "p1/copy.jpg")
+    Path("list.csv").write_text(text)
+    if expected is None:
+        with pytest.raises(FacebenchError, match="More than one column"):
+            people.curate(None, exclude="list.csv")
+    else:
+        assert {
+            k for k, why in people.curate(None, exclude="list.csv").items() if why == "excluded"
+        } == expected
 
 
 def test_a_list_that_misses_says_so(people):
@@ -67,6 +91,8 @@ def test_the_output_is_a_manifest_and_a_repeat_does_nothing(people, cli):
         ("all.parquet --split-identities merge", "give --model"),
         ("all.parquet --decisions e.parquet", "not a file of decisions"),
         ("all.parquet --html e.parquet", "--overwrite"),
+        ("all.parquet --model e.parquet -o e.parquet --overwrite", "Choose another -o"),
+        ("all.parquet --model e.parquet --against all.parquet", "no test rows"),
         ("SPLIT -o x.parquet", "is a split"),
     ],
 )

@@ -1,3 +1,4 @@
+import json
 import pickle
 from pathlib import Path
 
@@ -54,6 +55,15 @@ def test_a_contested_picture_stays_with_the_identity_that_it_shows(people):
     assert people.curate() == dict.fromkeys(["ann/1.jpg", "bob/1.jpg", "p1/theirs.jpg"], CONTESTED)
 
 
+def test_a_copied_folder_and_a_misfiled_photo_lose_no_one(people):
+    people.crowd()
+    copies = {f"p0 - Copy/{n}.jpg": f"p0/{n}.jpg" for n in range(6)} | {"p1/misfiled.jpg": "ann/1.jpg"}
+    people.add("ann/1.jpg")
+    for key, source in copies.items():
+        people.copy(source, key)
+    assert people.curate() == dict.fromkeys(copies, CONTESTED)
+
+
 def test_strangers_go_but_the_tail_has_the_benefit_of_the_doubt(people):
     people.crowd()
     for number in range(20):  # more than the identity's own, but they do not agree
@@ -100,6 +110,49 @@ def test_one_person_under_several_labels(people):
     assert people.curate(split_identities="merge") == {} and people.result.merged == 2
     assert set(people.frame.identity[aliases]) == {"p7"}
     assert people.frame.merged_from.dropna().to_dict() == {key: key.split("/")[0] for key in aliases}
+
+
+def test_identities_that_the_user_keeps_apart_are_not_joined_by_a_third(people):
+    people.crowd()
+    for key in (f"{name}/{n}.jpg" for name in ("r", "s") for n in range(3)):
+        people.add(key, "p7", 0.4)
+    decision = {"finding": SPLIT, "subject": "p7 = r", "action": "keep"}
+    Path("d.json").write_text(json.dumps({"format_version": 1, "decisions": [decision]}))
+    people.curate(split_identities="merge", decisions="d.json")
+    assert people.frame.identity["r/0.jpg"] != people.frame.identity["p7/0.jpg"] and people.result.merged == 1
+
+
+def test_merging_moves_val_rows_and_never_trains_a_test_person(people):
+    people.crowd()
+    for key, person in [
+        (f"{name}/{n}.jpg", person) for name, person in (("r", "p7"), ("s", "p8")) for n in range(4)
+    ]:
+        people.add(key, person, 0.4)
+    frame = pd.read_parquet(people.prepare())
+    frame["role"] = np.select(
+        [frame.identity == "p8", frame.key.str.endswith("0.jpg")], ["test", "val"], "train"
+    )
+    frame.to_parquet("roles.parquet")
+    clean = pd.read_parquet(facebench.curate("roles.parquet", model="e.parquet", split_identities="merge"))
+    assert set(clean.identity[clean.key.str.startswith("r/")]) == {"p7"}
+    assert list(clean.key[clean.dropped.notna()]) == ["s/1.jpg", "s/2.jpg", "s/3.jpg"]
+
+
+@pytest.mark.parametrize("unlabelled", ["faces", "test"])
+def test_test_people_are_found_without_labels(people, unlabelled):
+    people.crowd(30, 15)
+    for key, person in [(f"t{p}/{n}.jpg", f"p{p + 20}") for p in range(15) for n in range(15)]:
+        people.add(key, person, folder="test")
+    people.prepare()
+    ours, test = (
+        facebench.prepare(
+            name, f"{name}.parquet", aligned=True, format="unlabelled" if name == unlabelled else None
+        )
+        for name in ("faces", "test")
+    )
+    clean = pd.read_parquet(facebench.curate(ours, model="e.parquet", against=test))
+    leaked = clean.key.str.match(r"p2\d/")
+    assert clean.dropped[leaked].notna().all() and clean.dropped[~leaked].notna().mean() < 0.06
 
 
 def test_test_people_are_found_by_face_and_not_by_name(people):
