@@ -145,7 +145,7 @@ def curate(
     find_copies(ledger, faces, measures["sharpness"], limits)
     if opened and faces:
         checked = check_labels(ledger, faces, limits, mixed_identities == "drop")
-        for test, name in zip(tests, short_paths([str(file) for file in listed(against)]), strict=True):
+        for test, name in zip(tests, short_paths([str(Path(file)) for file in listed(against)]), strict=True):
             if test.path == parent.path:  # some of its rows may have been excluded
                 test = dataclasses.replace(test, table=ledger.table.filter(ledger.alive & ledger.is_test))
             find_overlap(ledger, faces, checked, test, name, embed_test(opened, test), limits)

@@ -16,14 +16,15 @@ OUTVOTED = 4  # a second person with this many times fewer images is just strang
 
 class Checked(NamedTuple):
     second: np.ndarray  # the rows of identities' second people
-    genuine: np.ndarray  # a sample of cosines of images with the rest of their own person
+    genuine: np.ndarray  # cosines with the rest of their identity, of images that surely show it
+    likely: np.ndarray  # and of all that are not surely strangers
 
 
 def check_labels(ledger: Ledger, faces: Faces, thresholds: Thresholds, drop_mixed: bool) -> Checked:
     rows = np.flatnonzero(ledger.alive & (ledger.labels >= 0))
     if (impostors := faces.impostors) is None or not len(rows):
         ledger.notes.append("There are too few identities to calibrate on, so labels were not checked.")
-        return Checked(rows[:0], np.empty(0))
+        return Checked(rows[:0], np.empty(0), np.empty(0))
     labels, ceiling = ledger.labels[rows], impostors.threshold(STRANGER_RATE)
     fit, core = _core(faces, rows, labels, impostors)
     sizes, core_sizes = (np.bincount(labels, weights, len(ledger.names))[labels] for weights in (None, core))
@@ -56,7 +57,7 @@ def check_labels(ledger: Ledger, faces: Faces, thresholds: Thresholds, drop_mixe
         score, action = float(fit[at]), "drop" if fit[at] < floor and core_sizes[at] >= MIN_CORE else "keep"
         margin, beside = abs(score - max(floor, impostors.median)), rows[beside[beside != at][:SHOWN]]
         ledger.add(Finding(STRANGER, ledger.key(rows[at]), rows[at : at + 1], action, score, margin, beside))
-    return Checked(rows[second], genuine[genuine >= ceiling])
+    return Checked(rows[second], genuine[genuine >= ceiling], genuine[genuine >= floor])
 
 
 def _core(

@@ -83,12 +83,12 @@ def find_overlap(
             f"{ledger.manifest.path} and {test.path} have too few people to calibrate on. "
             "Give --threshold overlap=COSINE."
         )
-    if len(checked.genuine) and (recall := float(np.mean(checked.genuine >= limit))) < MIN_RECALL:
+    if len(checked.likely) and (recall := float(np.mean(checked.likely >= limit))) < MIN_RECALL:
         ledger.notes.append(
-            f"At this threshold the model knows a person by at most {recall:.0%} of their photos. Someone "
+            f"At this threshold the model knows a person by about {recall:.0%} of their photos. Someone "
             f"with few photos in {name} may be left in."
         )
-    if not len(checked.genuine):
+    if not len(checked.likely):
         ledger.notes.append(
             f"With no labels to check the model on, it is not known how many of {name} it misses."
         )

@@ -37,7 +37,9 @@ def test_insightface_loads_it_and_gets_the_same_embeddings(drawn, backbone):
     facebench.export(run, "model.onnx", backbone=backbone)
     manifest = read_manifest(drawn.split)
     rows = manifest.kept("test")[:5]
-    ours = open_model(run, ModelOptions(flip=False, backbone=backbone)).embed(rows, manifest.folder)
+    ours = open_model(run, ModelOptions(backbone=backbone, precision="fp32")).embed(
+        rows, manifest.folder, flip=False
+    )
     bgr = [crop[:, :, ::-1].copy() for crop in ImageReader(rows, manifest.folder).crops(np.arange(5))]
     theirs = model_zoo.get_model("model.onnx", providers=["CPUExecutionProvider"]).get_feat(bgr)
     assert np.linalg.norm(theirs - ours) < 1e-4 * np.linalg.norm(ours - ours.mean(0))
@@ -52,7 +54,7 @@ def test_it_scores_as_its_run_does_and_replaces_nothing_unasked(drawn, trained, 
     )
     assert (done.returncode, done.stderr) == (0, "")
     rows = facebench.report(trained, "model.onnx", protocol="identities", far=0.1).results
-    assert [row["value"] for row in rows[2:]] == pytest.approx([row["value"] for row in rows[:2]], abs=0.01)
+    assert [row["value"] for row in rows[3:]] == pytest.approx([row["value"] for row in rows[:3]], abs=0.01)
     assert cli("export", trained, "-o", "model.onnx", "--json").json()["up_to_date"]
 
     Path("mine.onnx").write_text("mine")
