@@ -18,9 +18,9 @@ CELLS_AN_ITEM = (4, 2)  # in the first division, and in that of a cell which is 
 class Nearest:
     """A contest for each probe's `count` highest scores that reach `floor`."""
 
-    def __init__(self, probes: int, count: int, floor: float) -> None:
+    def __init__(self, probes: int, count: int, floor: float | np.ndarray) -> None:
         self._count, self._parts, self._held = count, [NO_PAIRS], 0
-        self._floors = np.full(probes, float(floor))
+        self._floors = np.full(probes, floor, np.float64)
 
     def floors(self, rows: slice, mirrored: bool = False) -> np.ndarray:
         return self._floors[rows].copy()
@@ -43,7 +43,9 @@ class Nearest:
         return self._parts[0]
 
 
-def nearest(probes: Side, candidates: Side | None, count: int, floor: float, quiet: bool = False) -> Scored:
+def nearest(
+    probes: Side, candidates: Side | None, count: int, floor: float | np.ndarray, quiet: bool = False
+) -> Scored:
     """By place in each side. Without candidates, among the probes."""
     contest = Nearest(len(probes), count, floor)
     if len(probes) and (candidates is None or len(candidates)):
@@ -60,18 +62,24 @@ def nearest_in_cells(items: Side, people: np.ndarray, count: int, floor: float) 
     starts = np.flatnonzero(np.diff(people[by_person], prepend=-2))
     ends = starts[np.flatnonzero(np.diff(starts // (TILE // 2))) + 1]
     groups = [group for group in np.split(by_person, ends) if len(group) < len(items)]
-    cells = [cell for group in (everyone, *groups) for cell in _cells(items, group, rng)]
+    contest = Nearest(len(items), count, floor)
 
     def search_cell(cell: np.ndarray) -> Scored:
-        found = nearest(Side(items.embeddings, items.rows[cell]), None, count, floor, quiet=True)
+        found = nearest(Side(items.embeddings, items.rows[cell]), None, count, floors[cell], quiet=True)
         return Scored(found.scores, cell[found.first], cell[found.second])
 
-    contest = Nearest(len(items), count, floor)
-    with progress("Comparing", len(cells)) as advance:
-        for found in in_threads(search_cell, cells):
-            contest.add(found)
-            advance(1)
-    return contest.pairs()
+    # A person's own images come first: they raise the floors, so that the other cells can be screened.
+    for label, sets in (("Comparing within identities", groups), ("Comparing across identities", [everyone])):
+        cells, floors = (
+            [cell for one in sets for cell in _cells(items, one, rng)],
+            contest.floors(slice(None)),
+        )
+        with progress(label, len(cells)) as advance:
+            for found in in_threads(search_cell, cells):
+                contest.add(found)
+                advance(1)
+        nearest_so_far = contest.pairs()
+    return nearest_so_far
 
 
 def _cells(
