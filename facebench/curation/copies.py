@@ -35,10 +35,8 @@ def find_copies(ledger: Ledger, faces: Faces | None, sharpness: np.ndarray, thre
         links = joined([links, _alike(ledger, faces, originals, limit)])
 
     sure = links.take(links.scores >= limit)
-    cluster, score, exact = (
-        components(len(ledger.alive), sure.first, sure.second),
-        *np.zeros((2, len(ledger.alive))),
-    )
+    cluster = components(len(ledger.alive), sure.first, sure.second)
+    score, exact = np.zeros((2, len(ledger.alive)))
     exact[rows] = images
     for side in (sure.first, sure.second):
         np.maximum.at(score, side, sure.scores)

@@ -110,24 +110,21 @@ def curate(
         return relative_path(Path(file), path.parent)
 
     floors = {"face_size": min_size, "sharpness": min_sharpness, "face_score": min_score}
-    options: dict[str, object] = {
+    options = {
         "manifest": place(parent.path),
         "model": opened and place(opened.path),
         "preprocess": preprocess,
         "bgr": bgr,
-    }
-    options |= {
         "against": [place(test) for test in listed(against)],
         "exclude": [place(file) for file in lists],
-    }
-    options |= {
         "split_identities": split_identities,
         "mixed_identities": mixed_identities,
         "min_images": min_images,
+        "min_size": min_size,
+        "min_sharpness": min_sharpness,
+        "min_score": min_score,
     }
-    options = as_stored(
-        options | {"min_size": min_size, "min_sharpness": min_sharpness, "min_score": min_score}
-    )
+    options = as_stored(options)
     # Thresholds and decisions are what a review changes, so they bring the output up to date.
     sources = [parent.content_hash, parent.metadata["inputs"], *(test.content_hash for test in tests)]
     settings = [opened and opened.stamp(), precision, limits.given, decided.entries, __version__]

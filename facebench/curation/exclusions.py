@@ -12,9 +12,10 @@ from facebench.curation.ledger import Finding, Ledger
 from facebench.errors import FacebenchError
 from facebench.protocols.locating import NOT_FOUND, folded, match_names
 from facebench.sources.lists import read_blocks
+from facebench.sources.pair_tables import MAX_TITLE_LINES
 
 EXCLUDED = "excluded"
-MAX_COLUMNS, MAX_TITLE_LINES = 12, 5
+MAX_COLUMNS = 12
 # Where a list has both, the image is what is meant.
 HEADINGS = (r"key|path|file|file_?(name|path)|image|image_?path", r"identity|person|name|label|subject")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from facebench.manifest.identities import places_in_runs
 from facebench.runtime.progress import progress
 from facebench.runtime.threads import in_threads
 from facebench.scoring.contest import NO_PAIRS, Scored, joined
@@ -36,7 +37,7 @@ class Nearest:
         pairs = joined(self._parts)
         pairs = pairs.take(np.lexsort((pairs.second, -pairs.scores, pairs.first)))
         pairs = pairs.take((np.diff(pairs.first, prepend=-1) != 0) | (np.diff(pairs.second, prepend=-1) != 0))
-        places = np.arange(len(pairs.first)) - pairs.first.searchsorted(pairs.first)
+        places = places_in_runs(pairs.first)
         last = pairs.take(places == self._count - 1)
         self._floors[last.first] = last.scores
         self._parts, self._held = [pairs.take(places < self._count)], 0
@@ -70,10 +71,8 @@ def nearest_in_cells(items: Side, people: np.ndarray, count: int, floor: float) 
 
     # A person's own images come first: they raise the floors, so that the other cells can be screened.
     for label, sets in (("Comparing within identities", groups), ("Comparing across identities", [everyone])):
-        cells, floors = (
-            [cell for one in sets for cell in _cells(items, one, rng)],
-            contest.floors(slice(None)),
-        )
+        cells = [cell for one in sets for cell in _cells(items, one, rng)]
+        floors = contest.floors(slice(None))
         with progress(label, len(cells)) as advance:
             for found in in_threads(search_cell, cells):
                 contest.add(found)
