@@ -62,6 +62,7 @@ class KernelMuon(Optimizer):
 
     MOMENTUM = 0.9
     NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+    WIDE = 16
 
     def __init__(self, parameters: list[nn.Parameter], lr: float, weight_decay: float) -> None:
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
@@ -81,11 +82,23 @@ class KernelMuon(Optimizer):
                 parameter.sub_(self._orthogonalise(matrix).reshape(parameter.shape), alpha=rate)
 
     def _orthogonalise(self, matrix: Tensor) -> Tensor:
-        if matrix.shape[0] > matrix.shape[1]:
+        """Five Newton-Schulz steps. Those of a wide matrix are taken on its small Gram matrix, which is
+        computed afresh once, as rounding would else grow."""
+        rows, columns = matrix.shape
+        if rows > columns:
             return self._orthogonalise(matrix.T).T
         a, b, c = self.NEWTON_SCHULZ
-        matrix = matrix / matrix.norm().clamp(min=1e-7)
-        for _ in range(5):
-            gram = matrix @ matrix.T
-            matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+        matrix = matrix * matrix.norm().clamp(min=1e-7).reciprocal()
+        if torch.is_autocast_enabled(matrix.device.type):
+            matrix = matrix.to(torch.get_autocast_dtype(matrix.device.type))
+        for steps in (3, 2) if columns >= self.WIDE * rows else (1,) * 5:
+            gram, total = matrix @ matrix.T, None
+            for left in reversed(range(steps)):
+                factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+                factor.diagonal().add_(a)
+                total = factor if total is None else factor @ total
+                if left:
+                    gram = factor @ gram @ factor
+            assert total is not None
+            matrix = total @ matrix
         return matrix

@@ -20,17 +20,20 @@ def test_augmentation_mirrors_about_half(kind, tolerance):
     ).abs().max() <= tolerance
 
 
-def test_muon_equals_torchs_on_a_kernel_flattened():
+@pytest.mark.parametrize("inputs", [4, 64], ids=["squat", "wide"])
+@pytest.mark.parametrize("bf16", [False, True])
+def test_muon_equals_torchs_on_a_kernel_flattened(inputs, bf16):
     torch.manual_seed(0)
-    kernel = torch.nn.Parameter(torch.randn(8, 4, 3, 3).contiguous(memory_format=torch.channels_last))
+    kernel = torch.nn.Parameter(torch.randn(8, inputs, 3, 3).contiguous(memory_format=torch.channels_last))
     start = kernel.detach().flatten(1).clone()
     matrix = torch.nn.Parameter(start.clone())
     optimizers = [KernelMuon([kernel], 0.1, 0.05), torch.optim.Muon([matrix], 0.1, 0.05, momentum=0.9)]
     for _ in range(3):
         kernel.grad = torch.randn_like(kernel)
         matrix.grad = kernel.grad.flatten(1).clone()
-        for optimizer in optimizers:
-            optimizer.step()
+        with torch.autocast("cpu", enabled=bf16):
+            optimizers[0].step()
+        optimizers[1].step()
     assert (kernel.flatten(1) - matrix).norm() < 0.05 * (matrix - start).norm()  # torch's works in bf16
 
 
