@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from facebench.inspection.inspect import inspect
     from facebench.results.report import report
     from facebench.splits.split import split
+    from facebench.studies.study import study
     from facebench.synthetic.demo import demo
     from facebench.training.train import train
 
@@ -28,6 +29,7 @@ __all__ = [
     "prepare",
     "report",
     "split",
+    "study",
     "train",
 ]
 
@@ -39,6 +41,7 @@ _PACKAGE_OF = {
     "split": "splits",
     "train": "training",
     "report": "results",
+    "study": "studies",
     "demo": "synthetic",
 }
 

@@ -20,6 +20,10 @@ class FacebenchError(Exception):
     """Its message names the cause and the remedy. The CLI prints it and exits with code 2."""
 
 
+class DivergedError(FacebenchError):
+    """Training reached NaN or infinity, and would do so again."""
+
+
 def check_choice(what: str, name: str, choices: Collection[str]) -> None:
     if name not in choices:
         close = get_close_matches(str(name).lower(), list(choices), n=1)

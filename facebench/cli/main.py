@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from facebench.cli import curate, data, report, train
+from facebench.cli import curate, data, report, study, train
 from facebench.errors import FacebenchError
 from facebench.version import __version__
 
@@ -23,6 +23,7 @@ for command in (
     train.train,
     train.losses,
     report.report,
+    study.study,
     data.export,
     report.demo,
 ):

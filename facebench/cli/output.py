@@ -27,9 +27,7 @@ Precision = Annotated[
 ]
 
 
-def emit(
-    command: Callable[..., Any], options: dict[str, Any], render: Callable[[Console, Any], None]
-) -> None:
+def emit(command: Callable[..., Any], options: dict[str, Any], render: Callable[[Console, Any], None]) -> Any:
     """Call `command` with a CLI function's own arguments, which bear the same names, and show its result."""
     options = dict(options)
     as_json = options.pop("as_json")
@@ -39,3 +37,4 @@ def emit(
         print(json.dumps(dataclasses.asdict(result), indent=2, default=os.fspath))
     else:
         render(Console(markup=False, highlight=False, emoji=False), result)
+    return result

@@ -19,8 +19,8 @@ def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
 
 
 class EmbeddingCache:
-    def __init__(self, fingerprint: str) -> None:
-        self._folder = cache_folder() / "embeddings" / __version__ / fingerprint[:32]
+    def __init__(self, fingerprint: str, root: Path | None = None) -> None:
+        self._folder = (root or cache_folder()) / "embeddings" / __version__ / fingerprint[:32]
         self._writable = self._readable = bool(fingerprint)
 
     def lookup(self, digests: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -33,6 +33,7 @@ class Network(Model):
     preprocess, bgr = "arcface", False
     identity: object = None  # changes whenever `forward` could; a model without one is not cached
     precision: str | None = "fp32"  # None, or bf16, until it has been tried
+    cache_root: Path | None = None  # in place of the user's cache folder
     batch_size: int
     threads: int  # batches in flight at once
     _bf16: Callable[[np.ndarray], np.ndarray] | None = None
@@ -83,7 +84,7 @@ class Network(Model):
             crops = reader.crops(row_of_image[images])
             return self._run(crops) + self._run(_mirror(crops)) if flip else self._run(crops)
 
-        cache = EmbeddingCache(self._fingerprint(flip))
+        cache = EmbeddingCache(self._fingerprint(flip), self.cache_root)
         for images, values in cache.lookup(digests):
             keep(images, values)
         pool = ThreadPoolExecutor(self.threads, initializer=self._start_thread)

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -93,8 +94,31 @@ def read_spans(folder: Path, rows: pa.Table) -> Iterator[bytes | OSError]:
             file.close()
 
 
+class CropMemo:
+    """Decoded crops by their digests, for a process that meets the same ones again and again."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room  # in bytes
+        self._crops: dict[tuple[bytes | None, int], np.ndarray] = {}
+
+    def fill(self, batch: np.ndarray, digests: list[bytes | None]) -> np.ndarray:
+        """Returns the slots that it cannot fill."""
+        found = [self._crops.get((known, batch.shape[1])) for known in digests]
+        for slot, crop in enumerate(found):
+            if crop is not None:
+                batch[slot] = crop
+        return np.flatnonzero([crop is None for crop in found])
+
+    def keep(self, known: bytes | None, crop: np.ndarray) -> None:
+        if known and self._room >= crop.nbytes:
+            self._room -= crop.nbytes
+            self._crops[known, len(crop)] = crop.copy()
+
+
 class ImageReader:
     """Random access to the images of some manifest rows. Holds no open file, so threads can share it."""
+
+    memo: ClassVar[CropMemo | None] = None
 
     def __init__(self, rows: pa.Table, folder: Path) -> None:
         self._rows = rows.select(["key", "file", "offset", "length", "digest"]).combine_chunks()
@@ -106,7 +130,11 @@ class ImageReader:
     def crops(self, indices: np.ndarray, size: int = CROP_SIZE) -> np.ndarray:
         """uint8 RGB, (len(indices), size, size, 3). A smaller `size` averages the crop down."""
         batch = np.empty((len(indices), size, size, 3), np.uint8)
-        for slot, data in enumerate(self.read(indices)):
+        indices, slots = np.asarray(indices), np.arange(len(indices))
+        if (memo := self.memo) is not None:
+            digests = self._rows["digest"].take(indices).to_pylist()
+            slots = memo.fill(batch, digests)
+        for slot, data in zip(slots, self.read(indices[slots]), strict=True):
             try:
                 image = decode(data)
                 if image.size != (CROP_SIZE, CROP_SIZE):
@@ -118,6 +146,8 @@ class ImageReader:
             batch[slot] = np.asarray(
                 image if size == CROP_SIZE else image.resize((size, size), Image.Resampling.BOX)
             )
+            if memo is not None:
+                memo.keep(digests[slot], batch[slot])
         return batch
 
     def read(self, indices: np.ndarray) -> Iterator[bytes]:

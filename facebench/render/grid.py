@@ -28,14 +28,13 @@ class Cell:
 
 @dataclass(frozen=True)
 class Line:
-    test: str  # empty where it is that of the line above; the group likewise
-    group: str
-    metric: str
+    labels: tuple[str, ...]  # all but the last are empty where they are those of the line above
     cells: list[Cell]
 
 
 @dataclass(frozen=True)
 class Grid:
+    label_headings: tuple[str, ...]
     headings: list[str]
     lines: list[Line]
 
@@ -63,10 +62,10 @@ def _grid(rows: Sequence[Row], columns: list[str], sign: str) -> Grid:
         for group, metrics in groups.items():
             for metric, cells in metrics.items():
                 lines.append(
-                    Line(test, group, metric, [_cell(cells.get(heading), sign) for heading in headings])
+                    Line((test, group, metric), [cell_of(cells.get(heading), sign) for heading in headings])
                 )
                 test = group = ""
-    return Grid(headings, lines)
+    return Grid(("protocol", "group", "metric"), headings, lines)
 
 
 def test_name(row: Row) -> str:
@@ -87,7 +86,7 @@ def scientific(value: float, digits: int) -> str:
     return f"{float(mantissa):g}e{int(exponent)}" if value else "0"
 
 
-def _cell(row: Row | None, sign: str) -> Cell:
+def cell_of(row: Row | None, sign: str) -> Cell:
     if row is None or row["value"] is None:
         return Cell(remark="not measurable" if row else "")
     interval = remark = ""

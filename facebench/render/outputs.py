@@ -45,7 +45,8 @@ class Outputs:
             with atomic(path) as draft:
                 draft.write_text(WRITERS[path.suffix.lower()](report), encoding="utf-8")
         if self.has_plots:
-            from facebench.render.report_page import write_figures, write_report_page
+            from facebench.render.axes import write_figures
+            from facebench.render.report_page import write_report_page
             from facebench.render.report_plots import plot_report
 
             plots = plot_report(report, evidence, runs)

@@ -1,40 +1,18 @@
 """A report's plots. A model has one colour in all of them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
+from facebench.render.axes import Plot, Styles, finished, mark, new_axes, plain, styles_for, whole_numbers
 from facebench.render.grid import Row, metric_name, short_names, test_name
 
-SIZE = (4.4, 3.1)
 MAX_GROUPS_DRAWN = 24
-LEGEND_CHARACTERS = 60  # in one line above the axes, where it covers no data
-LINE_STYLES = ("-", "--", ":")
-
-Styles = dict[str, dict[str, Any]]
-
-
-class Plot(NamedTuple):
-    section: str
-    kind: str
-    caption: str
-    figure: Figure
 
 
 def plot_report(report: Row, evidence: list[Row], runs: dict[str, Row]) -> list[Plot]:
-    styles = {
-        model: {
-            "label": _plain(name),
-            "color": colormaps["tab10"](n % 10),
-            "linestyle": LINE_STYLES[n // 10 % 3],
-        }
-        for n, (model, name) in enumerate(short_names(report["results"]).items())
-    }
+    styles = styles_for(short_names(report["results"]).items())
     plots = []
     for test, kept in featured(report["results"]).items():
         results, curves, seen = (
@@ -44,7 +22,7 @@ def plot_report(report: Row, evidence: list[Row], runs: dict[str, Row]) -> list[
         if kept:
             plots += [Plot(test, *plot) for plot in _test_plots(results, curves, seen, styles)]
     plots += [Plot("megaface", *plot) for plot in _distractor_plot(report["results"], styles)]
-    return plots + [Plot("training", *plot) for plot in _run_plots(runs, styles)]
+    return plots + [Plot("training", *plot) for plot in run_plots(runs, styles)]
 
 
 def featured(results: list[Row]) -> dict[str, bool]:
@@ -58,23 +36,23 @@ def _test_plots(
 ) -> Iterator[tuple[str, str, Figure]]:
     open_set = any(row["metric"] == "dir" for row in results)
     if drawn := [curve for curve in curves if curve["roc"]]:
-        figure, axes = _axes("false-accept rate", f"{'DIR' if open_set else 'TAR'}, %", log=True)
+        figure, axes = new_axes("false-accept rate", f"{'DIR' if open_set else 'TAR'}, %", log=True)
         for curve in drawn:
             axes.plot(curve["roc"]["far"], 100 * np.array(curve["roc"]["rate"]), **styles[curve["model"]])
         for row in results:
             if row["far"] and row["group"] == "all" and row["value"] is not None and "trials" not in row:
-                _mark(axes, row["far"], row, styles[row["model"]] | {"label": None})
+                mark(axes, row["far"], row, styles[row["model"]] | {"label": None})
         yield (
             "roc",
             "ROC, by the strict rule. Dots are the table's figures, with their intervals.",
-            _finished(figure, axes),
+            finished(figure, axes),
         )
     if drawn := [curve for curve in curves if curve["cmc"]]:
-        figure, axes = _axes("rank", "identification rate, %", log=True)
+        figure, axes = new_axes("rank", "identification rate, %", log=True)
         for curve in drawn:
             axes.plot(curve["cmc"]["rank"], 100 * np.array(curve["cmc"]["rate"]), **styles[curve["model"]])
-        _whole_numbers(axes)
-        yield "cmc", "CMC: the share of probes whose mate is within each rank.", _finished(figure, axes)
+        whole_numbers(axes)
+        yield "cmc", "CMC: the share of probes whose mate is within each rank.", finished(figure, axes)
     yield (
         "scores",
         "Genuine scores (line) and a sample of impostor scores (shaded).",
@@ -84,23 +62,23 @@ def _test_plots(
     grouped = [row for row in results if row["group"] != "all" and row["value"] is not None]
     grouped = [row for row in grouped if metric_name(row) == metric_name(grouped[0])]
     if 0 < len(groups := list(dict.fromkeys(row["group"] for row in grouped))) <= MAX_GROUPS_DRAWN:
-        figure, axes = _axes("", f"{metric_name(grouped[0])}, %")
+        figure, axes = new_axes("", f"{metric_name(grouped[0])}, %")
         for row in grouped:
             shift = 0.5 * ((list(styles).index(row["model"]) + 0.5) / len(styles) - 0.5)
-            _mark(axes, groups.index(row["group"]) + shift, row, styles[row["model"]])
+            mark(axes, groups.index(row["group"]) + shift, row, styles[row["model"]])
         slanted: Row = {"rotation": 35, "ha": "right"} if sum(map(len, groups)) > 36 else {}
         axes.set_xticks(
-            range(len(groups)), [_plain(group.partition("=")[2] or group) for group in groups], **slanted
+            range(len(groups)), [plain(group.partition("=")[2] or group) for group in groups], **slanted
         )
         axes.set(
             xlim=(-0.5, len(groups) - 0.5),
-            xlabel=_plain(max(group.rpartition("=")[0] and group.partition("=")[0] for group in groups)),
+            xlabel=plain(max(group.rpartition("=")[0] and group.partition("=")[0] for group in groups)),
         )
-        yield "groups", "Each group, with its 95% interval.", _finished(figure, axes)
+        yield "groups", "Each group, with its 95% interval.", finished(figure, axes)
 
 
 def _histograms(seen: list[Row], styles: Styles) -> Figure:
-    figure, axes = _axes("cosine", "share of scores, %")
+    figure, axes = new_axes("cosine", "share of scores, %")
     genuine = seen[0]["histograms"]["genuine"].sum()
     merged = 4 if genuine < 1000 else 2 if genuine < 10_000 else 1  # bins, so that few scores do not bristle
     edges = seen[0]["bins"][::merged]
@@ -113,7 +91,7 @@ def _histograms(seen: list[Row], styles: Styles) -> Figure:
         axes.stairs(shares["genuine"], edges, linewidth=1.5, **style)
     if used:
         axes.set_xlim(edges[min(used)], edges[max(used) + 1])
-    return _finished(figure, axes)
+    return finished(figure, axes)
 
 
 def _distractor_plot(results: list[Row], styles: Styles) -> Iterator[tuple[str, str, Figure]]:
@@ -123,20 +101,20 @@ def _distractor_plot(results: list[Row], styles: Styles) -> Iterator[tuple[str, 
         if row.get("cleaning") == "raw" and (row["metric"], row["group"]) == ("rank1", "all")
     ]
     if len({row["distractors"] for row in rows if row["value"] is not None}) > 1:
-        figure, axes = _axes("distractors", "rank-1, %", log=True)
+        figure, axes = new_axes("distractors", "rank-1, %", log=True)
         for model, protocol in dict.fromkeys((row["model"], row["protocol"]) for row in rows):
             own = [row for row in rows if (row["model"], row["protocol"]) == (model, protocol)]
             axes.plot(
                 [row["distractors"] for row in own], [100 * row["value"] for row in own], **styles[model]
             )
             for row in own:
-                _mark(axes, row["distractors"], row, styles[model])
-        yield "distractors", "Raw rank-1 against the number of distractors.", _finished(figure, axes)
+                mark(axes, row["distractors"], row, styles[model])
+        yield "distractors", "Raw rank-1 against the number of distractors.", finished(figure, axes)
 
 
-def _run_plots(runs: dict[str, Row], styles: Styles) -> Iterator[tuple[str, str, Figure]]:
+def run_plots(runs: dict[str, Row], styles: Styles) -> Iterator[tuple[str, str, Figure]]:
     if logs := {model: run["log"] for model, run in runs.items() if run["log"]}:
-        figure, axes = _axes("step", "training loss")
+        figure, axes = new_axes("step", "training loss")
         for model, log in logs.items():
             axes.plot(
                 [line["step"] for line in log],
@@ -144,63 +122,23 @@ def _run_plots(runs: dict[str, Row], styles: Styles) -> Iterator[tuple[str, str,
                 marker="." * (len(log) < 30),
                 **styles[model],
             )
-        yield "loss", "Training loss. Different losses have different scales.", _finished(figure, axes)
+        yield "loss", "Training loss. Different losses have different scales.", finished(figure, axes)
     checks = {model: [line for line in log if line.get("validation")] for model, log in logs.items()}
     if checks := {model: lines for model, lines in checks.items() if lines}:
         name = next(iter(next(iter(checks.values()))[0]["validation"]))
-        figure, axes = _axes("step", f"{_plain(name)}, %")
+        figure, axes = new_axes("step", f"{plain(name)}, %")
         for model, lines in checks.items():
             values = np.array([line["validation"].get(name) for line in lines], float)
             axes.plot([line["step"] for line in lines], 100 * values, marker=".", **styles[model])
-        yield "validation", "Validation during training.", _finished(figure, axes)
+        yield "validation", "Validation during training.", finished(figure, axes)
     if margins := {model: run["margins"] for model, run in runs.items() if run["margins"] is not None}:
-        figure, axes = _axes("training images in the class", "margin", log=True)
+        figure, axes = new_axes("training images in the class", "margin", log=True)
         for model, (sizes, means, low, high) in ((model, table.T) for model, table in margins.items()):
             axes.fill_between(sizes, low, high, color=styles[model]["color"], alpha=0.2, linewidth=0)
             axes.plot(sizes, means, marker=".", **styles[model])
-        _whole_numbers(axes)
+        whole_numbers(axes)
         yield (
             "margins",
             "Each class's final margin: the mean, and the middle 80% of classes.",
-            _finished(figure, axes),
+            finished(figure, axes),
         )
-
-
-def _axes(across: str, up: str, log: bool = False) -> tuple[Figure, Axes]:
-    figure = Figure(SIZE, layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=across, ylabel=up, xscale="log" if log else "linear")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    return figure, axes
-
-
-def _whole_numbers(axes: Axes) -> None:
-    low, high = axes.get_xlim()
-    ticks = [step * 10**power for power in range(7) for step in ((1, 2, 5) if high < 500 * low else (1,))]
-    if shown := [tick for tick in ticks if low <= tick <= high]:
-        axes.set_xticks(shown, [f"{tick:,}" for tick in shown])
-        axes.xaxis.set_minor_formatter(NullFormatter())
-
-
-def _mark(axes: Axes, place: float, row: Row, style: Row) -> None:
-    if row["low"] is not None:
-        axes.vlines(place, 100 * row["low"], 100 * row["high"], color=style["color"], linewidth=1.2)
-    axes.plot(place, 100 * row["value"], "o", markersize=4, color=style["color"], label=style["label"])
-
-
-def _finished(figure: Figure, axes: Axes) -> Figure:
-    handles, labels = axes.get_legend_handles_labels()
-    named = dict(zip(labels, handles, strict=True))
-    columns = max(1, LEGEND_CHARACTERS // (max(map(len, named), default=0) + 8))
-    figure.legend(
-        named.values(), named, loc="outside upper center", ncols=columns, frameon=False, fontsize="small"
-    )
-    figure.set_figheight(SIZE[1] + 0.2 * ((len(named) - 1) // columns))
-    return figure
-
-
-def _plain(text: str) -> str:
-    """matplotlib reads $...$ as a formula, and hides a label that starts with an underscore."""
-    text = text if len(text) <= 40 else "…" + text[-39:]
-    return " " * text.startswith("_") + text.replace("$", r"\$")

@@ -15,19 +15,19 @@ GAP = 2
 def print_results(
     console: Console, results: Sequence[Row], differences: Sequence[Row], notes: Sequence[str]
 ) -> None:
-    _print_grid(console, results_grid(results))
+    print_grid(console, results_grid(results))
     if differences:
         console.print(DIFFERENCES)
-        _print_grid(console, differences_grid(differences, results))
+        print_grid(console, differences_grid(differences, results))
     for line in [*legend(results), *notes]:
         console.print(line)
 
 
-def _print_grid(console: Console, grid: Grid) -> None:
+def print_grid(console: Console, grid: Grid) -> None:
     """A test's name is a line of its own, and its groups are indented under it, to leave room for figures."""
     roomy = [[_text(cell, " ") for cell in line.cells] for line in grid.lines]
     narrow = [[_text(cell, "\n") for cell in line.cells] for line in grid.lines]
-    label_width = max(len(line.metric) for line in grid.lines) + 2 * GAP
+    label_width = max(len(line.labels[-1]) for line in grid.lines) + 2 * GAP
     for texts in (roomy, narrow):
         width = max(len(part) for cells in texts for text in cells for part in text.plain.split("\n"))
         if (at_once := max(1, (console.width - label_width) // (width + GAP))) >= len(grid.headings):
@@ -39,16 +39,16 @@ def _print_grid(console: Console, grid: Grid) -> None:
         console.print(header)
         table = None
         for line, cells in zip(grid.lines, texts, strict=True):
-            if line.test or line.group:
+            test, group, name = ("", "", *line.labels)[-3:]
+            if test or group or not table:
                 if table:
                     console.print(table)
-                if line.test:
-                    console.print(Text(line.test, "bold"))
-                if line.group != "all":
-                    console.print(Text(f" {line.group}"))
+                if test:
+                    console.print(Text(test, "bold"))
+                if group not in ("", "all"):
+                    console.print(Text(f" {group}"))
                 table = _table(label_width, width, grid.headings[models], show_header=False)
-            assert table is not None
-            table.add_row(" " * GAP + line.metric, *cells[models])
+            table.add_row(" " * GAP + name, *cells[models])
         console.print(table)
         console.print()
 

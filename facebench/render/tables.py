@@ -11,7 +11,8 @@ from facebench.render.grid import DIFFERENCES, Cell, Grid, Row, differences_grid
 from facebench.render.replacing import TABLE_MARK
 from facebench.version import __version__
 
-LABELS = ["protocol", "group", "metric"]
+Tables = list[tuple[str, Grid]]  # each with its caption
+
 LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -22,6 +23,7 @@ LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",  # after a line break, a bracket or a star would be read as its option
     "*": "{*}",
     "±": r"$\pm$",
+    "×": r"$\times$",
 }
 
 
@@ -38,6 +40,10 @@ def as_csv(report: Row) -> str:
         for row in report["differences"]
     }
     rows = [row | extras.get(tuple(row[name] for name in labels), {}) for row in report["results"]]
+    return csv_table(rows)
+
+
+def csv_table(rows: list[Row]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(
         text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n"
@@ -51,62 +57,66 @@ def _not_a_formula(value: Any) -> Any:
     return "'" + value if isinstance(value, str) and re.match(r"\s*[-=+@]|[\t\r]", value) else value
 
 
-def as_markdown(report: Row) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$#!])", r"\\\1", _one_line(text))
-
-    def table(grid: Grid) -> list[str]:
-        rows = [[*LABELS, *map(escaped, grid.headings)], ["---"] * (len(LABELS) + len(grid.headings))]
-        for line in grid.lines:
-            cells = [" ".join(filter(None, (cell.value, cell.interval, cell.remark))) for cell in line.cells]
-            rows.append([*map(escaped, (line.test, line.group, line.metric)), *cells])
-        return [*(f"| {' | '.join(row)} |" for row in rows), ""]
-
-    lines = [f"<!-- {TABLE_MARK} {__version__} -->", "", *table(results_grid(report["results"]))]
+def report_tables(report: Row) -> Tables:
+    tables = [("", results_grid(report["results"]))]
     if report["differences"]:
-        lines += [DIFFERENCES, "", *table(differences_grid(report["differences"], report["results"]))]
-    return "\n".join(
-        [*lines, *(f"- {escaped(line)}" for line in [*legend(report["results"]), *report["notes"]]), ""]
-    )
+        tables.append((DIFFERENCES, differences_grid(report["differences"], report["results"])))
+    return tables
+
+
+def as_markdown(report: Row) -> str:
+    return markdown_tables(report_tables(report), [*legend(report["results"]), *report["notes"]])
 
 
 def as_latex(report: Row) -> str:
-    """Bare `tabular`s for \\input, which need no package. The legend is in comments, for a caption."""
+    return latex_tables(report_tables(report), [*legend(report["results"]), *report["notes"]])
 
+
+def markdown_tables(tables: Tables, remarks: list[str]) -> str:
     def escaped(text: str) -> str:
-        return "".join(LATEX_ESCAPES.get(character, character) for character in _one_line(text))
+        return re.sub(r"([\\`*_\[\]<>|&~$#!])", r"\\\1", _one_line(text))
+
+    lines = [f"<!-- {TABLE_MARK} {__version__} -->", ""]
+    for caption, grid in tables:
+        headings = [*grid.label_headings, *grid.headings]
+        rows = [list(map(escaped, headings)), ["---"] * len(headings)]
+        for line in grid.lines:
+            cells = [" ".join(filter(None, (cell.value, cell.interval, cell.remark))) for cell in line.cells]
+            rows.append([*map(escaped, line.labels), *cells])
+        lines += [escaped(caption), ""] * bool(caption) + [*(f"| {' | '.join(row)} |" for row in rows), ""]
+    return "\n".join([*lines, *(f"- {escaped(remark)}" for remark in remarks), ""])
+
+
+def latex_tables(tables: Tables, remarks: list[str], *, captioned: bool = False) -> str:
+    """Bare `tabular`s for \\input, which need no package. The remarks are in comments, for a caption. So
+    are the tables' own captions and their cells' remarks, unless they are `captioned`."""
 
     def figure(cell: Cell) -> str:
+        remark = rf" {{\scriptsize {latex_text(cell.remark)}}}" * (captioned and bool(cell.remark))
         if not cell.value:
-            return "--" if cell.remark else ""
-        return f"${cell.value}$" + (rf" {{\scriptsize ${cell.interval}$}}" if cell.interval else "")
+            return remark.strip() or "--" * bool(cell.remark)
+        return f"${cell.value}$" + rf" {{\scriptsize ${cell.interval}$}}" * bool(cell.interval) + remark
 
-    def table(grid: Grid) -> list[str]:
-        lines = [rf"\begin{{tabular}}{{{'l' * (len(LABELS) + len(grid.headings))}}}", r"\hline"]
-        lines.append(" & ".join(map(escaped, [*LABELS, *grid.headings])) + r" \\")
-        for line in grid.lines:
-            lines += [r"\hline"] * bool(line.test)
-            lines.append(
-                " & ".join([*map(escaped, (line.test, line.group, line.metric)), *map(figure, line.cells)])
-                + r" \\"
-            )
-        return [*lines, r"\hline", r"\end{tabular}"]
+    def comment(text: str) -> str:
+        # TeX reads ^^ as the start of a character's code, even in a comment.
+        return "% " + re.sub(r"\^(?=\^)", "^ ", _one_line(text))
 
-    # TeX reads ^^ as the start of a character's code, even in a comment.
-    comments = [
-        _one_line(line).replace("^^", "^ ^") for line in [*legend(report["results"]), *report["notes"]]
-    ]
-    lines = [f"% {line}" for line in (f"{TABLE_MARK} {__version__}", *comments)] + table(
-        results_grid(report["results"])
-    )
-    if report["differences"]:
-        lines += [
-            "",
-            r"\medskip",
-            f"% {DIFFERENCES}",
-            *table(differences_grid(report["differences"], report["results"])),
-        ]
+    lines = list(map(comment, (f"{TABLE_MARK} {__version__}", *remarks)))
+    for number, (caption, grid) in enumerate(tables):
+        headings = [*grid.label_headings, *grid.headings]
+        lines += ["", r"\medskip"] * bool(number) + [comment(caption)] * bool(caption and not captioned)
+        lines.append(r"\noindent" * captioned + rf"\begin{{tabular}}{{{'l' * len(headings)}}}")
+        lines += [rf"\multicolumn{{{len(headings)}}}{{l}}{{{latex_text(caption)}}} \\"] * captioned
+        lines += [r"\hline", " & ".join(map(latex_text, headings)) + r" \\"]
+        for place, line in enumerate(grid.lines):
+            lines += [r"\hline"] * bool(not place or any(line.labels[:-1][:1]))
+            lines.append(" & ".join([*map(latex_text, line.labels), *map(figure, line.cells)]) + r" \\")
+        lines += [r"\hline", r"\end{tabular}"]
     return "\n".join([*lines, ""])
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX_ESCAPES.get(character, character) for character in _one_line(text))
 
 
 def _one_line(text: str) -> str:

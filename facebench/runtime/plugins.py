@@ -16,6 +16,15 @@ def is_plugin(name: str) -> bool:
     return ":" in name
 
 
+def is_own_file(name: str) -> bool:
+    """A file from elsewhere may name only such code, or it could call whatever is installed."""
+    module, _, attribute = name.partition(":")
+    parts = module.split(".")
+    return (
+        all(part.isidentifier() for part in [*parts, attribute]) and Path(*parts).with_suffix(".py").is_file()
+    )
+
+
 def resolve(what: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
     if not is_plugin(name):
         check_choice(what, name, built_in)

@@ -31,7 +31,7 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
         transient=True,
         refresh_per_second=4,
         redirect_stdout=False,
-        disable=not _console.is_interactive,
+        disable=not (_console.is_interactive and _console.is_terminal),  # stderr may have been redirected
     )
     task_id = bar.add_task(label, total=total, completed=done, status="")
     last_logged = time.monotonic()

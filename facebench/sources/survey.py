@@ -74,7 +74,7 @@ def _kind_of_file(path: Path) -> str:
     if is_archive(head) or name.endswith(ARCHIVE_SUFFIXES):
         return ARCHIVES
     if head.startswith(b"PAR1") or name.endswith(".parquet"):
-        return "manifest" if _is_manifest(path) else "parquet"
+        return "manifest" if is_manifest(path) else "parquet"
     if name.endswith(".bin"):
         return "bin"
     if name.endswith(IMAGE_SUFFIXES):
@@ -82,7 +82,7 @@ def _kind_of_file(path: Path) -> str:
     return "msceleb" if is_msceleb(head) else "list"
 
 
-def _is_manifest(path: Path) -> bool:
+def is_manifest(path: Path) -> bool:
     return b'"facebench"' in (_schema(path).metadata or {}).get(METADATA_KEY, b"")
 
 
@@ -149,7 +149,7 @@ def _containers(tree: Tree, landmarks: Path | None) -> dict[str, pa.Table]:
     lists = lists.filter(pc.invert(pc.match_substring(lists["name"], "/")))
     return {
         "parquet": where(
-            tree.having(".parquet"), lambda file: image_columns(_schema(file)) and not _is_manifest(file)
+            tree.having(".parquet"), lambda file: image_columns(_schema(file)) and not is_manifest(file)
         ),
         ARCHIVES: tree.having(*ARCHIVE_SUFFIXES),
         "msceleb": where(tree.having(".tsv"), lambda file: is_msceleb(_head(file))),

@@ -23,6 +23,13 @@ from facebench.splits.budget import choose_budget
 MAX_TEST_IMAGES = 20
 MAX_DEFAULT_TEST_IDENTITIES = 1000
 DEFAULT_TEST_SHARE = 0.2
+RANGES = {
+    "per_identity": (1, None),
+    "identities": (2, None),
+    "test_identities": (0, None),
+    "val_per_identity": (0, 1_000_000),
+    "seed": (0, None),
+}
 
 
 @dataclass(frozen=True)
@@ -61,11 +68,13 @@ def split(
     """Write a manifest of train, val and test rows. Options are as in docs/commands.md."""
     fraction = parse_fraction(uniform_frac)
     curve = Shape(shape, exponent)
-    check_range("--per-identity", per_identity, 1)
-    check_range("--identities", identities, 2)
-    check_range("--test-identities", test_identities, 0)
-    check_range("--val-per-identity", val_per_identity, 0, 1_000_000)
-    check_range("--seed", seed, 0)
+    check_options(
+        per_identity=per_identity,
+        identities=identities,
+        test_identities=test_identities,
+        val_per_identity=val_per_identity,
+        seed=seed,
+    )
     parent = read_manifest(manifest)
     path = Path(output or parent.path.with_name(f"{parent.path.stem}-uniform-{float(fraction):.4g}.parquet"))
     if path.resolve() == parent.path.resolve():
@@ -97,6 +106,12 @@ def split(
     table = rebase(table, parent.folder, path.parent)
     del parent  # its rows are most of the memory
     return _summarise(write_manifest(path, table, metadata), up_to_date=False)
+
+
+def check_options(**options: Any) -> None:
+    Shape(options.pop("shape", Shape.name), options.pop("exponent", Shape.exponent))
+    for name, value in options.items():
+        check_range("--" + name.replace("_", "-"), value, *RANGES[name])
 
 
 def parse_fraction(value: float | str | Fraction) -> Fraction:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from facebench.errors import check_choice
 from facebench.runtime.devices import cpu_has_bf16
 from facebench.runtime.memory import recycled_memory
 from facebench.runtime.progress import note
@@ -65,8 +64,6 @@ def choose_acceleration(
     compile: bool | None,
 ) -> Acceleration:
     """`sample` is a batch of input, and `images` the number that the whole run will process."""
-    if precision is not None:
-        check_choice("precision", precision, PRECISIONS)
     if device.type == "mps":  # what pays there differs from one chip and macOS to the next
         precisions = [precision] if precision else ["fp32", "fp16"]
         options = [Acceleration("mps", p, last, bool(compile)) for p in precisions for last in (False, True)]

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from facebench.backbones import to_input
-from facebench.errors import FacebenchError
+from facebench.errors import DivergedError
 from facebench.losses import Loss
 from facebench.runs.run import Run
 from facebench.runtime.progress import note, progress
@@ -167,11 +167,11 @@ def _finite(model: nn.Module) -> set[str]:
     return {name for name, tensor in model.state_dict().items() if tensor.isfinite().all()}
 
 
-def _diverged(run: Run, step: int, saved_step: int) -> FacebenchError:
+def _diverged(run: Run, step: int, saved_step: int) -> DivergedError:
     kept = (
         f" The last good checkpoint, of step {saved_step:,}, is kept in {run.folder}." if saved_step else ""
     )
-    return FacebenchError(
+    return DivergedError(
         f"Training diverged: the loss or the weights were NaN or infinite by step {step:,}.{kept} "
         "Train into a new -o with a lower --lr, or with --precision fp32."
     )

@@ -51,10 +51,13 @@ def exposure(counts: np.ndarray, draws: np.ndarray) -> dict[str, Any]:
 
 def identify(config: TrainConfig, data: Manifest, start: Start | None) -> dict[str, Any]:
     """The fields of a run's record that say which training it is."""
+    return identify_recipe(config, start) | {"manifest_hash": data.content_hash}
+
+
+def identify_recipe(config: TrainConfig, start: Start | None) -> dict[str, Any]:
     resolve("backbone", config.backbone, BACKBONES)
     return {
         "config": as_stored(dataclasses.asdict(config)),
-        "manifest_hash": data.content_hash,
         "earlier_manifest_hashes": [manifest.content_hash for manifest in start.trained_on] if start else [],
         "training_known": start is None or start.fully_known,
         "code_hashes": {name: code_hash(name) for name in (config.loss, config.backbone) if is_plugin(name)},

@@ -10,13 +10,12 @@ import pyarrow.parquet as pq
 import torch
 
 from facebench import backbones
-from facebench.errors import FacebenchError, check_range, check_types
+from facebench.errors import FacebenchError
 from facebench.losses.creation import build
 from facebench.manifest.identities import number_identities
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
 from facebench.manifest.store import Manifest, read_manifest
-from facebench.protocols import ProtocolArgument
 from facebench.runs.run import FORMAT_VERSION, Run
 from facebench.runs.tensors import save_tensors
 from facebench.runtime.devices import pick_device
@@ -26,42 +25,18 @@ from facebench.runtime.workers import core_count
 from facebench.training.acceleration import choose_acceleration
 from facebench.training.batches import Crops
 from facebench.training.checks import check_backbone, check_loss
-from facebench.training.config import TrainConfig, configure
+from facebench.training.config import TrainConfig
 from facebench.training.config_file import merge_config_file
-from facebench.training.logbook import final_loss, require_tensorboard
+from facebench.training.logbook import final_loss
 from facebench.training.loop import Conditions, fit
+from facebench.training.options import OPTION_NAMES, Settings, settle
 from facebench.training.outcome import Trained, earlier_record, exposure, identify, summarise
 from facebench.training.samplers import Sampler
-from facebench.training.start import Start, open_start
+from facebench.training.start import Start
 from facebench.training.validation import Validation
 from facebench.version import __version__
 
 MAX_DEFAULT_WORKERS = 12
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The options that are not part of the recipe."""
-
-    device: str | None = None
-    precision: str | None = None
-    compile: bool | None = None
-    workers: int | None = None
-    validate: ProtocolArgument = ()
-    validate_on: PathLike | None = None
-    validate_every: int | None = None
-    tensorboard: bool = False
-
-    def __post_init__(self) -> None:
-        check_types(self, "compile", "workers", "validate_every", "tensorboard")
-        check_range("--workers", self.workers, 0)
-        check_range("--validate-every", self.validate_every, 1)
-        if self.tensorboard:
-            require_tensorboard()
-
-    @property
-    def validates(self) -> bool:
-        return bool(self.validate or self.validate_on or self.validate_every)
 
 
 def train(
@@ -69,19 +44,9 @@ def train(
 ) -> Trained:
     """Train into the folder `output`, or carry on there. `options` are the fields of `TrainConfig` and
     `Settings`, as in docs/commands.md; they override those of the TOML file `config`."""
-    names = [field.name for field in dataclasses.fields(Settings)]
     if config is not None:
-        known = [field.name for field in dataclasses.fields(TrainConfig)] + names
-        options = merge_config_file(Path(config), options, known)
-    settings = Settings(**{name: value for name in names if (value := options.pop(name, None)) is not None})
-    preset = options.pop("preset", None) or (
-        "cpu" if pick_device(settings.device).type == "cpu" else "arcface"
-    )
-    start = None
-    if (init := options.pop("init", None)) is not None:
-        start = open_start(Path(init), options.get("backbone"))
-        options |= {name: value for name, value in start.options.items() if options.get(name) is None}
-    recipe = configure(preset, options)
+        options = merge_config_file(Path(config), options, OPTION_NAMES)
+    recipe, settings, start = settle(options)
     data = read_manifest(manifest)
     loss = recipe.loss.replace(":", "-") + "-broadface" * bool(recipe.broadface)
     run = Run(Path(output or f"runs/{data.path.stem}-{loss}"))

@@ -16,8 +16,7 @@ def cells(values):
     return column
 
 
-@pytest.fixture
-def config():
+def write_config():
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.arange(150).repeat(3))
     names = [f"P{label}_{n:04d}.jpg" for n, label in enumerate(labels)]
@@ -30,6 +29,11 @@ def config():
     }
     savemat("blufr.mat", {"imageList": cells(names), "labels": labels[:, None] + 1} | indices)
     return [f"{name[:-9]}/{name}" for name in names], labels, zip(*trials.values(), strict=True)
+
+
+@pytest.fixture
+def config():
+    return write_config()
 
 
 def test_blufr(generated, config):

@@ -1,0 +1,66 @@
+"""A study in a terminal: its plan, or its tables."""
+
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from facebench.render.grid import Cell, Grid, Line, Row
+from facebench.render.results import print_grid
+from facebench.render.study_tables import (
+    difference_tables,
+    findings,
+    fraction_name,
+    score_tables,
+    study_legend,
+)
+
+
+def print_study(console: Console, study: Row) -> None:
+    if study["estimate"]:
+        _print_plan(console, study)
+        return
+    for caption, grid in score_tables(study) + difference_tables(study):
+        console.print(Text(caption, "bold"))
+        print_grid(console, grid)
+    for line in [*study_legend(study), *findings(study), *study["notes"]]:
+        console.print(line)
+    folder = Path(study["folder"])
+    lead = f"{folder} is up to date." if study["up_to_date"] else f"Wrote the tables and figures to {folder}."
+    console.print(f"{lead} Open {folder / 'study.html'}.", soft_wrap=True)
+
+
+def _print_plan(console: Console, study: Row) -> None:
+    states: dict[str, dict[str, Counter[str]]] = {}
+    for cell in study["cells"]:
+        column = fraction_name(cell) if cell["fraction"] else "not split"
+        state = "to run" if cell["status"] in ("pending", "failed") else cell["status"]
+        states.setdefault(cell["name"], {}).setdefault(column, Counter())[state] += 1
+    lines = [
+        Line(
+            (name,), [Cell(", ".join(f"{n} {state}" for state, n in own.items())) for own in columns.values()]
+        )
+        for name, columns in states.items()
+    ]
+    print_grid(console, Grid(("loss",), list(next(iter(states.values()))), lines))
+    estimate, seeds = study["estimate"], dict.fromkeys(str(cell["seed"]) for cell in study["cells"])
+    console.print(f"{len(study['cells']):,} cells, with seeds {', '.join(seeds)}.")
+    console.print(f"Tests: {', '.join(estimate['tests'])}.")
+    if estimate["runs"]:
+        console.print(f"{estimate['runs']:,} runs remain, {estimate['lanes']}.")
+        console.print(
+            f"They take about {_duration(estimate['seconds'])}, and {_size(estimate['disk_bytes'])} of the "
+            f"{_size(estimate['free_bytes'])} of free disk."
+        )
+    console.print("Nothing was written. Leave out --dry-run to start.")
+
+
+def _duration(seconds: float) -> str:
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+    unit, length = next((unit for unit in units if seconds >= 2 * unit[1]), units[-1])
+    return f"{seconds / length:,.0f} {unit}" if seconds >= 10 * length else f"{seconds / length:.1f} {unit}"
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
