@@ -9,6 +9,7 @@ from typer import Argument, Option
 import facebench
 from facebench.cli.output import Backbone, Bgr, Device, Json, Precision, Preprocess, emit
 from facebench.render.results import print_results
+from facebench.render.study_summary import print_study
 
 if TYPE_CHECKING:
     from facebench.results.report import Report
@@ -94,6 +95,8 @@ def _print_report(console: Console, result: "Report") -> None:
 
 def _print_demo(console: Console, result: "Demo") -> None:
     print_results(console, result.results, result.differences, result.notes)
+    console.print(f"\n{result.study.title}\n", style="bold")
+    print_study(console, vars(result.study))
     console.print("\nThe commands that ran:")
     for command in result.commands:
         console.print(f"  {command}", soft_wrap=True)

@@ -1,4 +1,4 @@
-"""The `demo` command: all four stages, on drawn faces."""
+"""The `demo` command: every stage, on drawn faces."""
 
 import shlex
 from collections.abc import Callable
@@ -9,15 +9,39 @@ from typing import Any, TypeVar
 from facebench.align.prepare import prepare
 from facebench.errors import FacebenchError, check_range
 from facebench.results.report import FORMAT_VERSION, report
-from facebench.runtime.files import PathLike, exclusive
+from facebench.runtime.files import PathLike, atomic, exclusive
 from facebench.runtime.progress import note
 from facebench.splits.split import split
+from facebench.studies.study import Study, study
 from facebench.synthetic.dataset import write_faces
 from facebench.training.train import train
 
 LOSSES = ("softmax", "cosface", "adacm")
 MARKER = "SYNTHETIC.txt"
 DISCLAIMER = "These faces are synthetic drawings, so the scores say nothing about real faces."
+STUDY = """\
+title = "A small study of synthetic faces"
+source = "faces.parquet"
+losses = ["softmax", "adacm"]
+fractions = ["1/4", 1]
+seeds = 3
+
+[split]
+identities = {people}
+per_identity = 4
+test_identities = {people}
+
+[train]
+preset = "cpu"
+epochs = {epochs}
+batch_size = 64
+
+[tests.identities]
+show = ["rank1"]
+
+[tests.heldout]
+show = ["tail/rank1"]
+"""
 
 Result = TypeVar("Result")
 
@@ -29,12 +53,13 @@ class Demo:
     results: list[dict[str, Any]]
     differences: list[dict[str, Any]]
     notes: list[str]
+    study: Study
     synthetic: bool = True
     format_version: int = FORMAT_VERSION
 
 
 def demo(output: PathLike = "facebench-demo", *, people: int = 500, epochs: int = 12) -> Demo:
-    """Draw `people` synthetic people into the folder `output`; prepare, split, train and report on them."""
+    """Draw `people` synthetic people into the folder `output`; run every stage on them."""
     check_range("--people", people, 20, 10_000)
     check_range("--epochs", epochs, 1)
     folder = Path(output)
@@ -62,7 +87,11 @@ def demo(output: PathLike = "facebench-demo", *, people: int = 500, epochs: int 
             for loss in LOSSES
         ]
         scored = run(report, *runs)
-    return Demo(folder, commands, scored.results, scored.differences, [*scored.notes, DISCLAIMER])
+        with atomic(plan := folder / "study.toml") as draft:
+            draft.write_text(STUDY.format(people=min(people // 3, 32), epochs=epochs), encoding="utf-8")
+        studied = run(study, plan, output=folder / "study")
+    notes = [*scored.notes, DISCLAIMER]
+    return Demo(folder, commands, scored.results, scored.differences, notes, studied)
 
 
 def _claim(folder: Path, description: str) -> None:

@@ -22,9 +22,11 @@ def test_the_printed_commands_are_the_ones_that_ran(cli):
     options = ("demo", "-o", "my demo", "--people", 20, "--epochs", 1)
     done = cli(*options, "--json").json()
     assert done["synthetic"] and len({row["model"] for row in done["results"]}) == 3
-    *steps, report = (cli(*shlex.split(command)[1:], "--json").json() for command in done["commands"])
+    *steps, report, study = (cli(*shlex.split(command)[1:], "--json").json() for command in done["commands"])
     assert len(steps) == 5 and all(step["up_to_date"] for step in steps)
     assert report["results"] == done["results"]
+    assert study["up_to_date"] and study["results"] == done["study"]["results"]
+    assert "synthetic" in Path("my demo/study/study.html").read_text()
     shown = cli(*options).out
     assert "synthetic" in shown and all(command in shown for command in done["commands"])
 
