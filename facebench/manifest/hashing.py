@@ -6,13 +6,25 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from facebench.manifest.schema import HASHED_COLUMNS
+from facebench.manifest.schema import HASHED_COLUMNS, SCHEMA
+from facebench.runtime.files import hash_json
 
 HASH_BLOCK_ROWS = 1 << 16  # part of the hash's definition
 
 
 def hash_rows(table: pa.Table) -> str:
     return hash_columns(table, HASHED_COLUMNS)
+
+
+def hash_extras(table: pa.Table) -> str | None:
+    """Of the user's own columns, which the content hash leaves out though figures may be grouped by them."""
+    fields = [f for f in table.schema if f.name not in SCHEMA.names and not pa.types.is_nested(f.type)]
+    kept = (pa.types.is_integer, pa.types.is_binary, pa.types.is_fixed_size_binary, pa.types.is_large_binary)
+    columns = {
+        f.name: table[f.name] if any(is_a(f.type) for is_a in kept) else table[f.name].cast(pa.string())
+        for f in fields
+    }
+    return hash_json([list(columns), hash_columns(pa.table(columns), list(columns))]) if columns else None
 
 
 def hash_columns(table: pa.Table, names: Sequence[str]) -> str:

@@ -19,6 +19,7 @@ from facebench.scoring.verification import Verification
 
 # A boolean column that `report` adds to the manifest: a model under test was trained on this very image.
 TRAINED_ON = "_trained_on"
+PAIR_METRICS = ("accuracy", "tar", "auc", "eer")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Part:
 class Protocol(ABC):
     takes: ClassVar[str] = ""  # what PATH is, in NAME=PATH
     default_fars: ClassVar[tuple[float, ...]]
+    metrics: ClassVar[tuple[str, ...]] = ("rank1", "rank1_per_identity", "tar")
     default_rule: ClassVar[str] = "strict"
     default_flip: ClassVar[bool] = True
     expects_new_people: ClassVar[bool] = True
@@ -60,6 +62,7 @@ class Protocol(ABC):
     # Options of `prepare` for images that come with the protocol's files, and whether no others will do.
     own_images: dict[str, Any] | None = None
     only_own_images = False
+    own_image_count = 12_000  # or about that, as in most .bin files
 
     def __init__(self, path: Path, choices: Choices) -> None:
         self.path, self.choices = path, choices

@@ -19,6 +19,7 @@ class Blufr(Protocol):
     """LFW's BLUFR: verification over all pairs, and open-set identification, in ten trials."""
 
     takes = "blufr_lfw_config.mat"
+    metrics = ("tar", "dir")
     default_fars = (1e-3,)
     default_rule = "blufr"
 

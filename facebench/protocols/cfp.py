@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
 from facebench.manifest.store import Manifest
-from facebench.protocols.base import Part, Protocol
+from facebench.protocols.base import PAIR_METRICS, Part, Protocol
 from facebench.protocols.listed import Listed
 from facebench.protocols.locating import find_file, last_parts, locate, numbered
 from facebench.sources.tables import read_columns
@@ -19,6 +19,7 @@ class Cfp(Protocol):
     """Celebrities in Frontal-Profile: ten folds of frontal-profile pairs, and ten of frontal pairs."""
 
     takes = "CFP's folder Protocol"
+    metrics = PAIR_METRICS
     default_fars = (1e-2, 1e-3)
 
     def read(self) -> list[Path]:

@@ -29,6 +29,7 @@ class Ijb(Protocol):
     """IJB-B and IJB-C from insightface's pack: 1:1 between templates, and open-set 1:N."""
 
     takes = "the folder IJBB or IJBC of insightface's pack"
+    metrics = (*Protocol.metrics, "rank5", "rank10", "dir")
     default_fars = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
     default_rule = "nearest"
 
@@ -37,6 +38,7 @@ class Ijb(Protocol):
         self._pack = pack = Pack(self.path)
         if pack.photos:
             self.own_images = {"source": pack.photos, "format": "unlabelled", "landmarks": pack.landmark_file}
+            self.own_image_count = len(pack.names)
         if pack.pairs is None or pack.searches is None:
             self.notes += (
                 f"{pack.folder} lacks the files for {'1:1' if pack.pairs is None else '1:N'}, so that is "

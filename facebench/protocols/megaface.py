@@ -34,6 +34,7 @@ class MegaFace(Protocol):
     """Challenge 1: each ordered pair of a person's images is a trial against all the distractors."""
 
     takes = "the devkit's folder templatelists"
+    metrics = (*Protocol.metrics, "rank10")
     default_fars = (1e-6,)
 
     def read(self) -> list[Path]:

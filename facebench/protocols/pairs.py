@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError
 from facebench.manifest.store import Manifest
-from facebench.protocols.base import Part, Protocol
+from facebench.protocols.base import PAIR_METRICS, Part, Protocol
 from facebench.protocols.listed import Listed
 from facebench.protocols.locating import last_parts, locate, numbered, without_extension
 from facebench.sources.lists import check_list
@@ -20,6 +20,7 @@ class Pairs(Protocol):
     """A list of pairs, or insightface's .bin: accuracy over folds; TAR@FAR, AUC and EER over all pairs."""
 
     takes = "a list of pairs or a .bin"
+    metrics = PAIR_METRICS
     default_fars = (1e-2, 1e-3)
 
     def read(self) -> list[Path]:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from facebench.manifest.store import Manifest
-from facebench.protocols.base import Part, Protocol
+from facebench.protocols.base import PAIR_METRICS, Part, Protocol
 from facebench.protocols.listed import Listed
 from facebench.protocols.locating import MissingImagesError, find_file, folded, last_parts, numbered
 from facebench.scoring.vectors import lengths_of, pool
@@ -17,6 +17,7 @@ class Ytf(Protocol):
     """YouTube Faces, as insightface scores it: a video is the mean of all its frames' unit vectors."""
 
     takes = "splits.txt or splits_corrected.txt"
+    metrics = PAIR_METRICS
     default_fars = (1e-2, 1e-3)
     default_flip = False
 

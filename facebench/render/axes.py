@@ -1,6 +1,7 @@
 """What all plots share: their size, colours, legend and files."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from facebench.version import __version__
 
 SIZE = (4.4, 3.1)
 LEGEND_CHARACTERS = 60  # in one line above the axes, where it covers no data
+LONGEST_LABEL = 160
 LINE_STYLES = ("-", "--", ":")
 
 Styles = dict[str, dict[str, Any]]
@@ -70,13 +72,17 @@ def finished(figure: Figure, axes: Axes) -> Figure:
     figure.legend(
         named.values(), named, loc="outside upper center", ncols=columns, frameon=False, fontsize="small"
     )
-    figure.set_figheight(SIZE[1] + 0.2 * ((len(named) - 1) // columns))
+    lines = len(named) + sum(label.count("\n") for label in named)
+    figure.set_figheight(SIZE[1] + 0.2 * ((lines - 1) // columns))
     return figure
 
 
 def plain(text: str) -> str:
     """matplotlib reads $...$ as a formula, and hides a label that starts with an underscore."""
-    text = text if len(text) <= 40 else "…" + text[-39:]
+    text = (
+        text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL // 2]}…{text[-LONGEST_LABEL // 2 :]}"
+    )
+    text = textwrap.fill(text, 44)
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 

@@ -100,7 +100,10 @@ def _differences(rows: list[Row]) -> Drawn:
             axes.plot(100 * row["value"], height, MARKERS[n % 5], markersize=4, color=shade, label=fraction)
     axes.set_yticks(range(len(names)), list(map(plain, names)), fontsize="small")
     axes.set_ylim(len(names) - 0.5, -0.5)
-    finished(figure, axes).set_figheight(max(SIZE[1], 1 + len(names) * max(0.2, 0.1 * len(fractions))))
+    lines = max(plain(name).count("\n") + 1 for name in names)
+    height = 1 + len(names) * max(0.17 * lines, 0.1 * len(fractions))
+    width = SIZE[0] + max(0, 0.06 * (min(44, max(map(len, names))) - 18))
+    finished(figure, axes).set_size_inches(width, max(SIZE[1], height))
     yield (
         "differences",
         "Paired differences. The intervals hold for all the study's comparisons together.",

@@ -53,7 +53,8 @@ def _print_plan(console: Console, study: Row) -> None:
             f"They take about {_duration(estimate['seconds'])}, and {_size(estimate['disk_bytes'])} of the "
             f"{_size(estimate['free_bytes'])} of free disk."
         )
-    console.print("Nothing was written. Leave out --dry-run to start.")
+    for line in [*study["notes"], "Nothing was written. Leave out --dry-run to start."]:
+        console.print(line)
 
 
 def _duration(seconds: float) -> str:

@@ -76,7 +76,7 @@ def study_legend(study: Row) -> list[str]:
 def findings(study: Row) -> list[str]:
     lines: dict[str, list[Row]] = {}
     for row in study["differences"]:
-        if row["verdict"] != UNTESTED:
+        if row["verdict"] != UNTESTED or row["failed"]:
             lines.setdefault(row["name"], []).append(row)
     found, level = [], []
     for name, rows in lines.items():

@@ -11,6 +11,8 @@ from typing import Any
 from facebench.errors import FacebenchError, check_choice
 from facebench.runtime.files import hash_json
 
+HASH_SCHEME = "2:"  # hashes of another scheme cannot be compared
+
 
 def is_plugin(name: str) -> bool:
     return ":" in name
@@ -49,16 +51,41 @@ def code_hash(name: str) -> str | None:
         statements = ast.parse(inspect.getsource(sys.modules[module])).body
     except (KeyError, OSError, TypeError, SyntaxError):
         return None
+    statements = [s for statement in statements for s in _one_name_each(statement) if not _is_main(s)]
+    imported = {name for s in statements if isinstance(s, ast.Import | ast.ImportFrom) for name in _set_by(s)}
     wanted, used = {attribute.partition(".")[0]}, set()
-    while found := {s for s in statements if s not in used and _defined_by(s) & wanted}:
+    while found := {
+        s for s in statements if s not in used and (_set_by(s) | _called_on(s) - imported) & wanted
+    }:
         used |= found
         wanted |= {node.id for s in found for node in ast.walk(s) if isinstance(node, ast.Name)}
-    return hash_json([ast.unparse(statement) for statement in statements if statement in used])
+    return HASH_SCHEME + hash_json([ast.unparse(statement) for statement in statements if statement in used])
 
 
-def _defined_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, ast.ClassDef | ast.FunctionDef):
-        return {statement.name}
-    if isinstance(statement, ast.Assign | ast.AnnAssign):
-        return {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+def _one_name_each(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.ImportFrom):
+        return [ast.ImportFrom(statement.module, [alias], statement.level) for alias in statement.names]
+    return [statement]
+
+
+def _is_main(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
+
+
+def _set_by(node: ast.AST) -> set[str]:
+    """The names that it binds, or stores something into."""
+    if isinstance(node, ast.ClassDef | ast.FunctionDef):
+        return {node.name}
+    if isinstance(node, ast.alias):
+        return {node.asname or node.name.partition(".")[0]}
+    if isinstance(getattr(node, "ctx", None), ast.Store):
+        return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+    return set().union(*map(_set_by, ast.iter_child_nodes(node)))
+
+
+def _called_on(statement: ast.stmt) -> set[str]:
+    """OPTIONS, in `OPTIONS.update(...)`."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(owner))):
+            return {name.id for name in ast.walk(owner) if isinstance(name, ast.Name)}
     return set()

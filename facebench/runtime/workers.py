@@ -117,6 +117,10 @@ def _follow_parent(parent: int, folder: Path) -> None:
             time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGTERM)  # which lets a training save its checkpoint
 
+    from joblib.externals.loky import process_executor
+
+    # With psutil installed, loky takes a worker that has loaded torch for one that leaks, and replaces it.
+    process_executor._USE_PSUTIL = False
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

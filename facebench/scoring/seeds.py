@@ -1,6 +1,6 @@
 """The mean of a figure, or of a paired difference, over seeds: its interval, and its p-value."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,14 +15,16 @@ class Draw:
     """One seed's figure."""
 
     value: float
-    test: str | None  # equal for seeds that were scored on the same images
+    test: Hashable  # equal for seeds that were scored on the very same images
     replicates: np.ndarray | None  # over that test's identities
     slack: float  # about one trial's worth
 
     def __sub__(self, other: "Draw") -> "Draw":
-        alike = self.test == other.test and self.replicates is not None and other.replicates is not None
-        replicates = np.subtract(self.replicates, other.replicates) if alike else None  # type: ignore[arg-type]
-        return Draw(self.value - other.value, self.test, replicates, float(np.hypot(self.slack, other.slack)))
+        replicates = None
+        if self.replicates is not None and other.replicates is not None:
+            replicates = self.replicates - np.roll(other.replicates, self.test != other.test)  # unpaired
+        slack = float(np.hypot(self.slack, other.slack))
+        return Draw(self.value - other.value, (self.test, other.test), replicates, slack)
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,20 @@ class Mean:
     test_variance: float  # what it cannot show: the luck of a test that the seeds share
 
     @classmethod
-    def of(cls, draws: Sequence[Draw]) -> "Mean":
+    def of(cls, draws: Sequence[Draw], one_source: bool = False) -> "Mean":
+        """`one_source` says that tests which differ are still not fresh draws of people."""
         values, count = np.array([draw.value for draw in draws]), len(draws)
         if count < 2:
             return cls(float(values[0]), 1, np.inf, 0.0)
         # Counts are whole numbers, so a few seeds may tie by chance.
         spread = max(values.var(ddof=1), np.mean([draw.slack**2 for draw in draws]))
         shared = 0.0
-        for test in dict.fromkeys(draw.test for draw in draws):
-            alike = [d.replicates for d in draws if d.test == test and d.replicates is not None]
-            if len(alike) > 1:
-                covariance = np.cov(alike)
-                shared += covariance.sum() - covariance.trace()
+        if len(known := [draw for draw in draws if draw.replicates is not None]) > 1:
+            covariance = np.cov([draw.replicates for draw in known])
+            alike = np.array([[one.test == other.test for one in known] for other in known])
+            # Tests that differ by a few images have unpaired replicates, so the most they could share counts.
+            most = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+            shared = np.where(alike, covariance, most * one_source).sum() - covariance.trace()
         return cls(float(values.mean()), count, float(spread / count), max(0.0, shared / count / (count - 1)))
 
     @property

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError, check_range
 from facebench.manifest.digests import digests_of, without_copies
+from facebench.manifest.hashing import hash_extras
 from facebench.manifest.identities import Imbalance, count_values, number_identities, places_in_runs
 from facebench.manifest.schema import GROUPS, ROLES, take_rows, with_columns
 from facebench.manifest.store import Manifest, previous_output, read_manifest, rebase, write_manifest
@@ -93,15 +94,13 @@ def split(
     options = as_stored(options)
     # Where the images lie is an input too, though it is no part of the content hash.
     inputs = parent.metadata["inputs"]
+    known = {"parent_hash": parent.content_hash, "inputs": inputs, "parent_extras": hash_extras(parent.table)}
     previous = previous_output(path, options, overwrite=overwrite)
-    if previous and [previous.metadata[n] for n in ("parent_hash", "inputs")] == [
-        parent.content_hash,
-        inputs,
-    ]:
+    if previous and all(previous.metadata.get(name) == value for name, value in known.items()):
         return _summarise(previous, up_to_date=True)
 
     table, facts = _draw(parent, fraction, curve, options)
-    metadata = {"command": "split", "options": options, "inputs": inputs, "split": facts}
+    metadata = {"command": "split", "options": options, "split": facts} | known
     metadata |= parent.inheritance()
     table = rebase(table, parent.folder, path.parent)
     del parent  # its rows are most of the memory

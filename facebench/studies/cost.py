@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from facebench import backbones
+from facebench.errors import FacebenchError
 from facebench.manifest.schema import CROP_SIZE
 from facebench.studies.plan import Job
 from facebench.studies.work import MEMO_BYTES
@@ -46,14 +47,20 @@ def footprint(name: str, dim: int) -> Footprint:
             saved[tensor.data_ptr()] = tensor.nbytes
         return tensor
 
-    with torch.random.fork_rng([]):
-        backbone = backbones.create(name, dim)
-        side = getattr(backbone, "working_size", CROP_SIZE)
-        with (
-            torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
-            FlopCounterMode(display=False) as flops,
-        ):
-            backbone(torch.zeros(2, 3, side, side))
+    hooks, flops = (
+        torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
+        FlopCounterMode(display=False),
+    )
+    try:
+        with torch.random.fork_rng([]):
+            backbone = backbones.create(name, dim)
+            side = getattr(backbone, "working_size", CROP_SIZE)
+            with hooks, flops:
+                backbone(torch.zeros(2, 3, side, side))
+    except Exception as error:  # a user's own code may raise anything
+        raise FacebenchError(
+            f"The backbone '{name}' fails on two images ({type(error).__name__}: {error}). Mend it."
+        ) from error
     weights = sum(tensor.nbytes for tensor in backbone.state_dict().values() if isinstance(tensor, Tensor))
     return Footprint(weights, sum(saved.values()) // 2, flops.get_total_flops() / 2, side)
 

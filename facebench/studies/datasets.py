@@ -6,10 +6,14 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from facebench.align.prepare import prepare
 from facebench.errors import FacebenchError
+from facebench.manifest.hashing import hash_extras
+from facebench.manifest.images import BadImageError, ImageReader, decode
+from facebench.manifest.schema import CROP_SIZE
 from facebench.manifest.store import read_manifest
 from facebench.runtime.files import hash_json, relative_path
 from facebench.runtime.model_packs import is_pack_name
@@ -59,6 +63,7 @@ class Data:
 
     path: Path
     content_hash: str
+    extras_hash: str | None
     identities: int  # that it trains
     images: dict[str, int]  # kept, train, val and test
 
@@ -70,8 +75,21 @@ class Data:
         labelled = kept["identity"].null_count < len(kept)
         people = manifest.training_rows()["identity"] if labelled else kept["identity"][:0]
         return cls(
-            path, manifest.content_hash, pc.count_distinct(people).as_py(), images | {"train": len(people)}
+            path,
+            manifest.content_hash,
+            hash_extras(manifest.table),
+            pc.count_distinct(people).as_py(),
+            images | {"train": len(people)},
         )
+
+
+def _holds_crops(data: Data) -> bool:
+    manifest = read_manifest(data.path)
+    try:
+        (first,) = ImageReader(manifest.kept()[:1], manifest.folder).read(np.arange(1))
+        return decode(first).size == (CROP_SIZE, CROP_SIZE)
+    except BadImageError:
+        return False
 
 
 class Store:
@@ -81,7 +99,8 @@ class Store:
     def __init__(self, folder: Path, scratch: Path | None) -> None:
         self._folder, self._scratch = folder, scratch
         self._made: dict[Path, Data] = {}
-        self.unprepared_images = 0
+        self.only_listed = False
+        self.images_to_align = 0
 
     def manifest(self, source: Source) -> Data:
         first, options = source.paths[0], source.options
@@ -102,7 +121,8 @@ class Store:
             data = Data.of(
                 prepare(source.paths, self._scratch / path.name, alignment="none", **listing).manifest
             )
-            self.unprepared_images += data.images["kept"]
+            self.only_listed = True
+            self.images_to_align += data.images["kept"] * (options.get("realign") or not _holds_crops(data))
         return self._made.setdefault(path, data)
 
     def split(self, whole: Data, fraction: Fraction, options: dict[str, Any]) -> Data:

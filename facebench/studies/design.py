@@ -11,6 +11,7 @@ from facebench.errors import FacebenchError, check_choice, check_range
 from facebench.losses.catalogue import canonical_name
 from facebench.losses.creation import build
 from facebench.runtime.files import as_stored
+from facebench.runtime.plugins import is_plugin
 from facebench.runtime.toml import plain_name, read_toml
 from facebench.splits.split import check_options, parse_fraction, split
 from facebench.studies.axes import (
@@ -25,7 +26,7 @@ from facebench.studies.axes import (
     training_options,
 )
 from facebench.studies.datasets import Source
-from facebench.studies.exams import Exam, read_exams
+from facebench.studies.exams import OWN_ROLES, Exam, read_exams
 from facebench.studies.reading import as_list, as_table, checked, option_kinds, within
 from facebench.training.config import TrainConfig
 from facebench.training.options import settle
@@ -79,10 +80,11 @@ def read_design(path: Path, changes: Options, device: str) -> Design:
             seeds = _read_seeds(document.get("seeds", DEFAULT_SEEDS))
         fractions = _read_fractions(document)
         variants = _read_variants(document, path.parent, device, len(seeds) * len(fractions))
-        names = {variant.arm.name.lower(): variant.arm.name for variant in variants}
-        baseline = checked("baseline", document.get("baseline", variants[0].arm.name), str)
-        baseline = names.get(baseline.lower()) or names.get(canonical_name(baseline)) or baseline
-        check_choice("baseline", baseline, names.values())
+        names = list(dict.fromkeys(variant.arm.name for variant in variants))
+        baseline = checked("baseline", document.get("baseline", names[0]), str)
+        if len(alike := [name for name in names if canonical_name(name) == canonical_name(baseline)]) == 1:
+            baseline = alike[0]
+        check_choice("baseline", baseline, names)
 
         with within("source and [prepare]"):
             preparing = as_table(document.get("prepare", {}))
@@ -108,10 +110,16 @@ def _change(document: Options, name: str, value: Any) -> None:
         place = place.setdefault(_as_spelt(part, place), {})
         if not isinstance(place, dict):
             raise FacebenchError(f"--set {name}: {part} is not a table.")
-    if tables == ["train"] and last in ("epochs", "steps"):  # either replaces both
-        for limit in ("epochs", "steps"):
-            place.pop(_as_spelt(limit, place), None)
-    place[_as_spelt(last, place)] = value
+    if tables == ["train"] and last in ("epochs", "steps"):  # either replaces both, for every loss
+        entries = document.get("losses")
+        for table in [place, *(entries if isinstance(entries, list) else [])]:
+            for limit in ("epochs", "steps") if isinstance(table, dict) else ():
+                table.pop(_as_spelt(limit, table), None)
+    key = _as_spelt(last, place)
+    if tables == ["tests"] and value is False and key in place and plain_name(key) not in OWN_ROLES:
+        del place[key]
+    else:
+        place[key] = value
 
 
 def _as_spelt(name: str, table: Options) -> str:
@@ -141,6 +149,15 @@ def _read_fractions(document: Options) -> list[Fraction | None]:
         ]
 
 
+def _try_loss(recipe: TrainConfig) -> None:
+    """On made-up classes, which a user's own loss may not take: then its cells will tell."""
+    try:
+        build(recipe.loss, [2, 1], recipe.dim, recipe.loss_options, recipe.extras(1))
+    except Exception as error:
+        if isinstance(error, FacebenchError) or not is_plugin(recipe.loss):
+            raise
+
+
 def _read_variants(document: Options, base: Path, device: str, cells_each: int) -> list[Variant]:
     with within("[split]"):
         splitting = as_table(document.get("split") or {}, SPLIT_OPTIONS)
@@ -161,7 +178,7 @@ def _read_variants(document: Options, base: Path, device: str, cells_each: int) 
             with within(labelled(arm.name, train_point)):
                 options = training_options(arm, shared | train_point, base)
                 recipe, settings, start = settle(options | {"device": device})
-                build(recipe.loss, [2, 1], recipe.dim, recipe.loss_options, recipe.extras(1))
+                _try_loss(recipe)
                 stamp = identify_recipe(recipe, start) | {"machine": [settings.precision, settings.compile]}
             options["preset"] = recipe.preset
             for split_point in split_points:

@@ -21,7 +21,7 @@ from facebench.studies.reading import as_list, as_table, checked, find_protocol,
 
 CHOICES = {"role": str, "allow_overlap": bool, "rule": str, "by": str, "pooling": str}
 KINDS = CHOICES | {"flip": bool, "precision": str}
-METRICS = ("rank1", "rank5", "rank10", "rank1_per_identity", "accuracy", "auc", "eer", "tar", "dir")
+OWN_ROLES = {"identities": "test", "heldout": "val"}  # the tests of a split, and their rows
 USUAL_FAR = 1e-3
 
 
@@ -55,7 +55,6 @@ class Shown:
     def read(cls, text: Any) -> "Shown":
         *parts, last = checked("show", text, str).split("/")
         metric, _, far = last.strip().lower().replace("rank-", "rank").partition("@")
-        check_choice("metric", metric, METRICS)
         if bool(far) != (metric in ("tar", "dir")):
             raise FacebenchError(f"'{text}': only tar and dir take a FAR, and they need one: tar@1e-3.")
         return cls(metric, parse_choices(far=far).fars[0] if far else None, parts)
@@ -75,7 +74,7 @@ class Exam:
     scoring: Scoring
     on: list[Source] | None  # None for the cell's own split
     stamp: Any  # of the scoring and the protocol's files
-    own_images: Source | None  # those that come with the protocol
+    own_images: int  # about how many come with the protocol
     show: list[Shown] | None  # None for the usual ones
     optional: bool  # left out where the split has no rows for it
 
@@ -113,9 +112,8 @@ def read_exams(value: Any, base: Path, whole: Source, *, splits_are_tests: bool)
     given = {name.lower() if name.lower() in own else name: table for name, table in value.items()}
     exams = []
     for name in own | given:
-        if name not in own and not (
-            isinstance(given[name], dict) and {"on", "protocol"} & set(map(plain_name, given[name]))
-        ):
+        keys = set(map(plain_name, given[name])) if isinstance(given.get(name), dict) else set()
+        if name not in own and not keys & {"on", "protocol"}:
             with within(f"[tests.{name}] has no `on` or `protocol`"):
                 check_choice("test of the split", name, own)
         if given.get(name) is not False:
@@ -136,10 +134,7 @@ def _read_exam(name: str, table: dict[str, Any], base: Path, whole: Source, opti
     scoring = Scoring(text, choices, table.get("flip"), precision)
     protocol = scoring.open()
 
-    own_images = None
-    if protocol.own_images:
-        options = dict(protocol.own_images)
-        own_images = Source([options.pop("source")], options)
+    own_images = protocol.own_image_count if protocol.own_images else 0
     on = [Source.read(each, base) for each in as_list(table["on"])] if "on" in table else None
     if on is None and protocol.takes:
         on = [] if own_images else [whole]
@@ -150,6 +145,7 @@ def _read_exam(name: str, table: dict[str, Any], base: Path, whole: Source, opti
     if "show" in table:
         show = [Shown.read(each) for each in (as_list(table["show"]) if table["show"] != [] else [])]
         for wanted in show:
+            check_choice(f"metric of {text.partition('=')[0]}", wanted.metric, protocol.metrics)
             if wanted.metric == "tar" and wanted.far not in protocol.asked.fars:
                 raise FacebenchError(f"show has tar@{wanted.far:g}, which is not measured. Add it to `far`.")
     kind = dataclasses.replace(scoring, protocol=text.partition("=")[0])

@@ -1,5 +1,6 @@
 """Reading the cells' scores into a study's rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,67 +60,60 @@ class Gathered:
 def gather(design: Design, cells: list[Cell], folder: Path) -> Gathered:
     found, shown = Gathered(), []
     lines: dict[tuple[str, object], list[Cell]] = {
-        (v.name, f): [] for v in design.variants for f in design.fractions
+        (variant.name, fraction): [] for variant in design.variants for fraction in design.fractions
     }
     for cell in cells:
         lines[cell.variant.name, cell.fraction].append(cell)
     for exam in design.exams:
-        files = dict.fromkeys(cell.files[exam.name] for cell in cells if exam.name in cell.files)
-        if scores := {file: read_scores(file) for file in files if file.exists()}:
-            shown += _gather_exam(
-                found, exam, [line for line in lines.values() if exam.name in line[0].files], scores, folder
-            )
+        sat = [line for line in lines.values() if exam.name in line[0].files]
+        files = dict.fromkeys(cell.files[exam.name] for line in sat for cell in line)
+        if not (scores := {file: read_scores(file) for file in files if file.exists()}):
+            continue
+        found.notes += _notes(exam, list(scores.values()))
+        found.facts += [own.facts for own in scores.values()]
+        for line in sat:
+            done = [(cell, scores[file]) for cell in line if (file := cell.files[exam.name]) in scores]
+            _add_line(found, exam, done, folder)
+        one_source = (
+            exam.on is not None or None in design.fractions or "seed" in design.variants[0].split_options
+        )
+        for series, is_shown in _series(exam, sat, scores, one_source):
+            found.summary.append(summarise(series) | {"shown": is_shown})
+            shown += [series] * is_shown
     baselines = {variant.name: labelled(design.baseline, variant.setting) for variant in design.variants}
     found.differences = compare(shown, baselines)
     return found
 
 
-def _gather_exam(
-    found: Gathered, exam: Exam, lines: list[list[Cell]], scores: dict[Path, Scores], folder: Path
-) -> list[Series]:
-    """Returns the series that the tables show."""
-    figures: dict[Path, dict[tuple[object, ...], Measured]] = {
-        file: {_figure(exam, each.row): each for each in own.measured} for file, own in scores.items()
-    }
+def _add_line(found: Gathered, exam: Exam, done: list[tuple[Cell, Scores]], folder: Path) -> None:
+    for cell, own in done:
+        labels = labels_of(cell) | {"seed": cell.seed, "test": exam.name}
+        run = {"run": cell.job.folder.run.relative_to(folder).as_posix()}
+        for each in own.measured:
+            found.results.append(labels | {k: v for k, v in each.row.items() if k != "model"} | run)
+        found.training.setdefault(cell.variant.name, own.facts["training"] | labels)
+    for curve in _mean_curves([own for _, own in done]):
+        found.curves.append(labels_of(done[0][0]) | {"test": exam.name} | curve)
+
+
+def _series(
+    exam: Exam, lines: list[list[Cell]], scores: dict[Path, Scores], one_source: bool
+) -> Iterator[tuple[Series, bool]]:
+    """Each with whether the tables show it. Those come first, in their order."""
+    figures = {file: {_figure(exam, each.row): each for each in own.measured} for file, own in scores.items()}
     examples = {figure: each.row for own in figures.values() for figure, each in own.items()}
     wanted = dict.fromkeys(_figure(exam, row) for row in exam.shown(list(examples.values())))
-    for unmet in (each for each in exam.show or [] if not any(map(each.fits, examples.values()))):
-        found.notes.append(
-            f"{exam.name}: `show` names {'/'.join([*unmet.parts, unmet.metric])}, which it does not measure."
-        )
-    found.notes += _notes(exam, list(scores.values()))
-    tests: dict[int, set[str]] = {}
-    for cell in (cell for line in lines for cell in line if cell.files[exam.name] in scores):
-        tests.setdefault(cell.seed, set()).add(scores[cell.files[exam.name]].measured[0].row["test_hash"])
-    if exam.on is not None and any(len(hashes) > 1 for hashes in tests.values()):
-        found.notes.append(f"{exam.name}: cells of one seed were scored on different images.")
-    found.facts += [own.facts for own in scores.values()]
-
-    for line in lines:
-        done = [(cell, scores[file]) for cell in line if (file := cell.files[exam.name]) in scores]
-        for cell, own in done:
-            labels = labels_of(cell) | {"seed": cell.seed, "test": exam.name}
-            run = {"run": cell.job.folder.run.relative_to(folder).as_posix()}
-            for each in own.measured:
-                found.results.append(labels | {k: v for k, v in each.row.items() if k != "model"} | run)
-            found.training.setdefault(cell.variant.name, own.facts["training"] | labels)
-        if done:
-            labels = labels_of(line[0]) | {"test": exam.name}
-            found.curves += [labels | curve for curve in _mean_curves([own for _, own in done])]
-
-    shown = []
     for figure in wanted | examples:
         for line in lines:
-            own_figures = {cell.seed: figures.get(cell.files[exam.name]) for cell in line}
-            # A seed whose split has nobody in a group neither has the figure nor failed.
-            by_seed = {
-                seed: own and own[figure] for seed, own in own_figures.items() if not own or figure in own
-            }
+            by_seed: dict[int, Measured | None] = {}
+            for cell in line:
+                if (own := figures.get(cell.files[exam.name])) is None:
+                    by_seed[cell.seed] = None
+                elif figure in own:  # a seed's split may have nobody in a group
+                    by_seed[cell.seed] = own[figure]
             if by_seed:
-                series = Series(labels_of(line[0]) | dict(zip(FIGURE, figure, strict=True)), by_seed)  # type: ignore[arg-type]
-                found.summary.append(summarise(series) | {"shown": figure in wanted})
-                shown += [series] * (figure in wanted)
-    return shown
+                labels = labels_of(line[0]) | dict(zip(FIGURE, figure, strict=True))
+                yield Series(labels, by_seed, one_source), figure in wanted
 
 
 def _figure(exam: Exam, row: Row) -> tuple[object, ...]:
@@ -131,10 +125,18 @@ def _notes(exam: Exam, scores: list[Scores]) -> list[str]:
     kinds: dict[str, dict[str, None]] = {}
     for note in (note for own in scores for note in own.facts["notes"]):
         kinds.setdefault("".join(filter(str.isalpha, note)), {})[note] = None
-    return [
-        f"{exam.name}: {next(iter(notes))}" + " The number differs between cells." * (len(notes) > 1)
-        for notes in kinds.values()
+    notes = [
+        next(iter(own)) + " The number differs between cells." * (len(own) > 1) for own in kinds.values()
     ]
+    rows = [each.row for own in scores for each in own.measured]
+    if exam.on is not None and len({row["test_hash"] for row in rows}) > 1:
+        notes.append("The cells were not all scored on the same images, so the intervals are wider.")
+    for wanted in exam.show or []:
+        if not any(map(wanted.fits, rows)):
+            notes.append(
+                f"`show` names {'/'.join([*wanted.parts, wanted.metric])}, which it does not measure."
+            )
+    return [f"{exam.name}: {note}" for note in notes]
 
 
 def _mean_curves(scores: list[Scores]) -> list[Row]:

@@ -1,7 +1,9 @@
 """The paragraph that states a study's method. All in it comes from the cells that ran."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from facebench.results.rows import Row
 from facebench.runtime.files import hash_json
@@ -32,7 +34,8 @@ def describe_method(design: Design, source_hash: str, cells: list[Cell], found: 
     sentences = [
         *_data(design, source_hash, cells),
         *_training(design, cells),
-        *_tests(design, found.results),
+        *_tests(design, found),
+        *_failures(cells),
         *_statistics(design, found.differences),
     ]
     versions = _joined(
@@ -56,12 +59,18 @@ def _data(design: Design, source_hash: str, cells: list[Cell]) -> list[str]:
         return [f"Models were trained on {_sizes(cell.job.data for cell in cells)} of {source}."]
     options = [variant.split_options for variant in design.variants]
     curves = (Shape(each.get("shape", Shape.name), each.get("exponent", Shape.exponent)) for each in options)
+    shares = (
+        f"at uniform fractions of {_joined(map(str, design.fractions))}: that share of the identities has "
+        "equally many images, and the others share the rest along "
+        f"{_joined(CURVES[curve.name].format(curve.exponent) for curve in curves)}."
+        if design.fractions != [1]
+        else "with equally many images of each."
+    )
     drawn = "For each seed we drew" if "seed" not in options[0] else "We drew"
     sentences = [
-        f"{drawn} {_sizes(cell.split for cell in cells)} from {source}, at uniform fractions of "
-        f"{_joined(map(str, design.fractions))}: that share of the identities has equally many images, and "
-        f"the others share the rest along {_joined(CURVES[c.name].format(c.exponent) for c in curves)}. The "
-        "identities, the number of images and the held-out images are the same at every fraction."
+        f"{drawn} {_sizes(cell.split for cell in cells)} from {source}, {shares}",
+        *["The identities, the number of images and the held-out images are the same at every fraction."]
+        * (len(design.fractions) > 1),
     ]
     if design.train_on:
         data = cells[0].job.data
@@ -111,13 +120,14 @@ def _training(design: Design, cells: list[Cell]) -> list[str]:
     return [*sentences, f"Each ran with {seeds}; for one seed, all losses had {paired}."]
 
 
-def _tests(design: Design, results: list[Row]) -> list[str]:
-    sentences = []
+def _tests(design: Design, found: Gathered) -> list[str]:
+    sentences, results = [], found.results
     for exam in design.exams:
         if not (rows := [row for row in results if row["test"] == exam.name and row["group"] == "all"]):
             continue
         on = _joined(source.name for source in exam.on or [])
         facts = [f"the protocol {rows[0]['protocol']}" + f" on {on}" * bool(on)]
+        facts += [f"the {role} rows"] if (role := exam.scoring.choices.role) else []
         for count, unit in (
             ("probes", "probes"),
             ("genuine", "genuine pairs"),
@@ -130,8 +140,15 @@ def _tests(design: Design, results: list[Row]) -> list[str]:
         if rules := _joined(row["rule"] for row in rows if row["far"] and "rule" in row):
             facts.append(f"the {rules} rule for thresholds")
         facts.append("each image's embedding added to its mirror's" if rows[0]["flip"] else "no mirroring")
+        facts += [f"pooling by {rows[0]['pooling']}"] if "pooling" in rows[0] else []
         sentences.append(f"The test {exam.name} used {_joined(facts)}.")
-    return sentences
+    return sentences + [f"In the test {note}" for note in found.notes]
+
+
+def _failures(cells: list[Cell]) -> list[str]:
+    failed = Counter(cell.variant.name for cell in cells if not all(map(Path.exists, cell.files.values())))
+    counts = _joined(f"{count} of {name}" for name, count in failed.items())
+    return [f"Some cells failed ({counts}), and are left out of the means and tests."] * bool(failed)
 
 
 def _statistics(design: Design, differences: list[Row]) -> list[str]:
@@ -141,7 +158,7 @@ def _statistics(design: Design, differences: list[Row]) -> list[str]:
         "We report means over seeds with 95% Student intervals, widened by a bootstrap over test identities "
         "where seeds share a test."
     ]
-    if differences:
+    if any(row["p"] is not None for row in differences):
         sentences.append(
             f"Differences from {design.baseline} are paired by seed, and Bonferroni-corrected for "
             f"{len(differences)} comparison{'s' * (len(differences) > 1)} at a family-wise level of 5%."

@@ -1,6 +1,7 @@
 """A design's cells, and the jobs behind them. A job is named by its content, so equal ones are one."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -13,13 +14,11 @@ from facebench.runtime.files import hash_json
 from facebench.studies.cell_folder import CellFolder
 from facebench.studies.datasets import Data, Store
 from facebench.studies.design import Design, Variant
-from facebench.studies.exams import Exam, Scoring
+from facebench.studies.exams import OWN_ROLES, Exam, Scoring
 from facebench.studies.reading import within
 from facebench.training.config import TrainConfig
 from facebench.training.options import settle
 from facebench.training.validation import Validation
-
-OWN_ROLES = {"identities": "test", "heldout": "val"}
 
 
 @dataclass(frozen=True)
@@ -120,19 +119,24 @@ def _sitting(exam: Exam, split: Data, store: Store, place: CellFolder) -> Sittin
         return None
     with within(f"[tests.{exam.name}]"):
         on = [split] if exam.on is None else [store.manifest(source) for source in exam.on]
-    images = sum(data.images[role] or data.images["kept"] for data in on)
+    images = sum(data.images[role] or data.images["kept"] for data in on) or exam.own_images
     images += on[0].identities if role == "val" else 0
-    stamp = hash_json([exam.stamp, [data.content_hash for data in on]])[:16]
+    groups = [data.extras_hash for data in on] if exam.scoring.choices.by else []
+    stamp = hash_json([exam.stamp, [data.content_hash for data in on], *groups])[:16]
     return Sitting(exam.name, exam.scoring, on, images, place.scores(stamp))
 
 
-def check_jobs(jobs: list[Job]) -> None:
+def check_jobs(jobs: list[Job], left_out: Collection[str] = ()) -> None:
     """What would fail in every cell fails here, before the first."""
     seen: set[str] = set()
     for job in jobs:
         shared = [job.data.path, *(job.options.get(name) for name in ("init", "validate", "validate_on"))]
-        fresh = {str([*shared, sitting.file.name]): sitting for sitting in job.unscored}
-        if fresh.keys() <= seen:
+        fresh = {
+            str([*shared, sitting.file.name]): sitting
+            for sitting in job.unscored
+            if sitting.name not in left_out
+        }
+        if fresh and fresh.keys() <= seen:
             continue
         _, settings, start = settle(job.options)
         trained_on = [read_manifest(job.data.path), *(start.trained_on if start else [])]

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from string import Template
 from typing import Any, get_args, get_type_hints
 
 from facebench.errors import KINDS, FacebenchError, check_choice
-from facebench.runtime.toml import with_plain_names
+from facebench.runtime.toml import plain_name, with_plain_names
 
 
 @contextmanager
@@ -18,7 +19,15 @@ def within(place: str) -> Iterator[None]:
     try:
         yield
     except FacebenchError as error:
-        raise FacebenchError(f"{place}: {error}") from None
+        raise FacebenchError(f"{place}: {_in_keys(str(error))}") from None
+
+
+def _in_keys(message: str) -> str:
+    """Other commands' messages name their flags, which a study file has as keys."""
+    if "facebench " in message:  # it gives a whole command
+        return message
+    flag = r"(?:`report` |(?<![\w/'-]))--(?!set |device)([a-z][a-z-]*)( (?=\d))?"
+    return re.sub(flag, lambda found: plain_name(found[1]) + " = " * bool(found[2]), message)
 
 
 def as_table(value: Any, known: Collection[str] | None = None) -> dict[str, Any]:

@@ -102,6 +102,8 @@ def _stored_record(folder: Path, file: Path) -> Row:
         check_version(folder, record["format_version"])
         return dict(record, files=list(record["files"]))
     except (OSError, ValueError, KeyError, TypeError):
+        if (folder / ".lock").exists() and any(folder.glob("cells/*/log.txt")):
+            return {}  # the record is made anew from the cells
         others = (path for path in folder.glob("*") if not path.name.startswith("."))
         if folder.is_file() or any(path.resolve() != file.resolve() for path in others):
             raise FacebenchError(
@@ -166,8 +168,14 @@ def _failures(cells: list[Cell], folder: Path) -> list[str]:
 def _estimate(design: Design, folder: Path, device: str, workers: int | None) -> Study:
     with tempfile.TemporaryDirectory() as scratch:
         cells = plan_cells(design, store := Store(folder, Path(scratch)), folder)
-    jobs = jobs_of(cells)
-    pending, lanes = [job for job in jobs if job.pending], choose_lanes(jobs, device, workers)
+        pending = [job for job in jobs_of(cells) if job.pending]
+        unchecked = [exam.name for exam in design.exams if exam.own_images or store.only_listed]
+        if not store.only_listed:
+            check_jobs(pending, unchecked)
+    notes = [f"The images of {', '.join(unchecked)} are checked once they are prepared."] * bool(unchecked)
+    if (folder / "data").exists():
+        notes.append("Sources are taken as they were last prepared. If one has changed, more will run.")
+    lanes = choose_lanes(jobs_of(cells), device, workers)
     loads = [0.0] * len(lanes.devices)
     for job in pending:
         loads[loads.index(min(loads))] += cost.seconds(job, lanes.devices[0], lanes.threads)
@@ -176,10 +184,10 @@ def _estimate(design: Design, folder: Path, device: str, workers: int | None) ->
         "runs": len(pending),
         "tests": list(dict.fromkeys(test for cell in cells for test in cell.files)),
         "lanes": str(lanes),
-        "seconds": max(loads) + ALIGNING_SECONDS * store.unprepared_images / (len(loads) * lanes.threads),
-        "disk_bytes": disk + CROP_BYTES * store.unprepared_images,
+        "seconds": max(loads) + ALIGNING_SECONDS * store.images_to_align / (len(loads) * lanes.threads),
+        "disk_bytes": disk + CROP_BYTES * store.images_to_align,
         "free_bytes": shutil.disk_usage(
             next(p for p in (folder.resolve(), *folder.resolve().parents) if p.exists())
         ).free,
     }
-    return Study(folder, **_outline(design, cells, folder), notes=[], estimate=estimate)
+    return Study(folder, **_outline(design, cells, folder), notes=notes, estimate=estimate)

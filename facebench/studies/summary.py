@@ -18,10 +18,15 @@ class Series:
 
     labels: Row
     by_seed: dict[int, Measured | None]  # None where the cell failed
+    one_source: bool = False  # whether the seeds do not draw their own tests
 
     @property
     def scored(self) -> dict[int, Measured]:
         return {seed: each for seed, each in self.by_seed.items() if each is not None}
+
+    @property
+    def failed(self) -> set[int]:
+        return self.by_seed.keys() - self.scored.keys()
 
     @property
     def draws(self) -> dict[int, Draw]:
@@ -39,11 +44,11 @@ class Series:
 
 def summarise(series: Series) -> Row:
     row = series.labels | {"value": None, "low": None, "high": None, "seeds": len(series.scored)}
-    row["failed"] = len(series.by_seed) - len(series.scored)
+    row["failed"] = len(series.failed)
     if not (draws := series.draws):
         reasons = (each.row["reason"] for each in series.scored.values() if each.row["value"] is None)
         return row | {"reason": next(reasons, "failed")}
-    mean = Mean.of(list(draws.values()))
+    mean = Mean.of(list(draws.values()), series.one_source)
     row["value"] = mean.value
     if mean.seeds > 1:
         row |= {
@@ -65,11 +70,11 @@ def compare(shown: list[Series], baselines: dict[str, str]) -> list[Row]:
     for series, baseline in pairs:
         ours, theirs = series.draws, baseline.draws
         steps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
-        failed = sum(None in (series.by_seed[seed], baseline.by_seed[seed]) for seed in series.by_seed)
+        failed = len(series.failed | baseline.failed)
         row = series.labels | {"baseline": baseline.labels["name"], "seeds": len(steps), "failed": failed}
         row |= dict.fromkeys(("value", "low", "high", "error", "p", "p_corrected")) | {"verdict": UNTESTED}
         if steps:
-            row["value"] = (mean := Mean.of(steps)).value
+            row["value"] = (mean := Mean.of(steps, series.one_source)).value
         # Seeds that failed are not missing at random.
         if len(steps) > 1 and not failed:
             reach, p = mean.reach(ALPHA / len(pairs)), mean.p_value()

@@ -12,7 +12,7 @@ from facebench.errors import FacebenchError
 from facebench.manifest.store import Manifest
 from facebench.runs.run import Run
 from facebench.runtime.files import as_stored
-from facebench.runtime.plugins import code_hash, is_plugin, resolve
+from facebench.runtime.plugins import HASH_SCHEME, code_hash, is_plugin, resolve
 from facebench.training.config import TrainConfig
 from facebench.training.start import Start
 
@@ -87,7 +87,7 @@ def earlier_record(run: Run, training: dict[str, Any]) -> dict[str, Any] | None:
             "--init, or choose another -o."
         )
     for name, known in record.get("code_hashes", {}).items():
-        if known and training["code_hashes"][name] not in (known, None):
+        if known and known.startswith(HASH_SCHEME) and training["code_hashes"][name] not in (known, None):
             raise FacebenchError(
                 f"The code of {name} has changed since {run.folder} was started. "
                 "Restore it, or choose another -o."

@@ -1,4 +1,6 @@
 import os
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from facebench import FacebenchError
 from facebench.runtime import progress as progress_module
 from facebench.runtime.files import atomic, exclusive
+from facebench.runtime.plugins import code_hash
 from facebench.runtime.workers import fan_out
 
 
@@ -49,3 +52,31 @@ def test_workers_follow_a_change_of_folder(monkeypatch):
         Path(name).mkdir()
         monkeypatch.chdir(name)
         assert list(fan_out(os.path.abspath, ["a", "b"], 2)) == [str(Path.cwd() / file) for file in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "matters"),
+    [
+        ("import e as", "import pi as", True),
+        ('["m"] = 1', '["m"] = 2', True),
+        ("LIMIT = 1", "LIMIT = 2", True),
+        ("update(s=1)", "update(s=2)", True),
+        ("Mine.x = 1", "Mine.x = 2", True),
+        (", tau", ", inf", False),
+        ("other = 1", "other = 2", False),
+        ("LIMIT = 7", "LIMIT = 8", False),
+    ],
+)
+def test_a_codes_hash_follows_all_that_it_uses(monkeypatch, before, after, matters):
+    source = (
+        'from math import e as base, tau\nOPTIONS = {}\nOPTIONS["m"] = 1\nOPTIONS.update(s=1)\nif True:\n'
+        "    LIMIT = 1\nclass Mine:\n    all = (base, OPTIONS, LIMIT)\nMine.x = 1\nother = 1\n"
+        'if __name__ == "__main__":\n    LIMIT = 7\n'
+    )
+    hashes = set()
+    for number, text in enumerate((source, source.replace(before, after))):
+        (path := Path(f"hashed{number}.py").resolve()).write_text(text)
+        monkeypatch.setitem(sys.modules, "hashed", module := types.ModuleType("hashed"))
+        module.__file__ = str(path)
+        hashes.add(code_hash("hashed:Mine"))
+    assert len(hashes) == 1 + matters and None not in hashes

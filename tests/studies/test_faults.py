@@ -57,6 +57,8 @@ def test_a_failed_cell_is_shown_and_stops_no_other(write_study, cli):
     assert "Traceback" in Path("out", cells[1]["run"], "../log.txt").read_text()
     assert "| x kind=nan | failed | failed |" in Path("out/table.md").read_text()
 
+    assert "Some cells failed (1 of x kind=raises, 1 of x kind=dies and" in first.json()["method"]
+
     Path("mended").touch()
     second = cli(*arguments)
     assert second.code == 0 and "2 of 5 runs" in second.err
@@ -135,11 +137,12 @@ def test_folders_that_are_not_its_own_are_left_alone(write_study, cli):
     [
         ("[tests.p]\nprotocol = 'pairs=pairs.csv'", "nobody/1.jpg"),
         ("[tests.identities]\nby = 'height'", "no column 'height'"),
-        ("[split]\nidentities = 999", "nearest possible"),
+        ("[split]\nidentities = 999", "nearest possible: identities = "),
         ("[tests]\nidentities = false\nheldout = false", "nothing to score"),
     ],
 )
 def test_what_needs_the_images_is_checked_before_any_training(write_study, cli, tail, cause):
     Path("pairs.csv").write_text("".join(f"nobody/{n}.jpg,nobody/1.jpg,{n % 2}\n" for n in range(1, 41)))
-    refused = cli("study", write_study("losses = ['cosface']", f"steps = 1\n{tail}"), "-o", "out")
-    assert refused.code == 2 and cause in refused.err and not Path("out/cells").exists()
+    file = write_study("losses = ['cosface']", f"steps = 1\n{tail}")
+    for refused in (cli("study", file, "--dry-run"), cli("study", file, "-o", "out")):
+        assert refused.code == 2 and cause in refused.err and not Path("out/cells").exists()

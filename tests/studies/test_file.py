@@ -56,6 +56,7 @@ def design(text, **changes):
         (LOSS + "[tests.lfw]\nprotocol = 'pairs=gone.txt'", "gone.txt does not exist"),
         (LOSS + "[tests.identities]\nshow = ['tar@0.5']", "Add it to `far`"),
         (LOSS + "[tests.identities]\nshow = ['rnak1']", "Did you mean 'rank1'?"),
+        (LOSS + "[tests.identities]\nshow = ['accuracy']", "Unknown metric of identities"),
         (LOSS + "[tests.heldot]\nfar = 0.1", "Did you mean 'heldout'?"),
         (LOSS + "[tests]\nheldot = false", "Did you mean 'heldout'?"),
     ],
@@ -169,3 +170,20 @@ def test_a_dry_run_sizes_photos_without_aligning_or_writing(drawn, cli):
     assert planned["estimate"]["seconds"] > 0 and planned["estimate"]["disk_bytes"] > 18 * 4 * 256 * 6272
     shown = cli("study", "s.toml", "--dry-run").out
     assert shown.count("3 to run") == 6 and "They take about" in shown and set(Path().rglob("*")) == before
+
+
+def test_the_baseline_is_the_one_named():
+    text = (
+        "source = 'faces'\nlosses = [{name = 'AdaCM', loss = 'adacm', broadface = 8}, 'adacm', 'cosface']\n"
+    )
+    assert [design(text, baseline=name).baseline for name in ("AdaCM", "adacm", "AM-softmax")] == [
+        "AdaCM",
+        "adacm",
+        "cosface",
+    ]
+
+
+def test_shrinking_reaches_every_loss_and_test():
+    text = "source = 'faces'\nlosses = [{loss = 'arcface', epochs = 50}]\n[tests.LFW]\non = '$UNSET_HERE'"
+    shrunk = design(text, **{"train.steps": 5, "tests.lfw": False})
+    assert shrunk.variants[0].recipe.total_steps(100) == 5 and len(shrunk.exams) == 2

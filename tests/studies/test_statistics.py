@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from facebench.render.study_tables import findings
 from facebench.results.rows import Measured
 from facebench.scoring.seeds import Draw, Mean
 from facebench.studies.summary import Series, compare, summarise
@@ -63,3 +64,27 @@ def test_seeds_do_not_average_away_the_luck_of_one_test():
         claims += Mean.of(draws).p_value() < 0.05
         naive += stats.ttest_1samp(gains.mean(1), 0).pvalue < 0.05
     assert 0.02 < claims / 300 < 0.08 and naive / 300 > 0.4
+
+
+def test_tests_that_differ_by_an_image_are_not_fresh_draws():
+    replicates = np.random.default_rng(0).normal(0, 0.01, 500)
+    same, other = (
+        [Draw(0.01 + 1e-4 * seed, test(seed), np.roll(replicates, test(seed)), 0) for seed in range(5)]
+        for test in (lambda seed: 0, lambda seed: seed)
+    )
+    assert Mean.of(other, one_source=True).reach(0.05) == pytest.approx(Mean.of(same).reach(0.05))
+    assert Mean.of(same).p_value() > 0.2 > 0.001 > Mean.of(other).p_value()
+
+
+def test_a_failure_in_a_seed_that_lacks_the_group():
+    (row,) = against_first(series("a", [0.5, 0.6]), series("b", [0.5, 0.6, "failed"]))
+    assert row["verdict"] == "not tested"
+
+
+def test_a_loss_that_failed_somewhere_is_not_called_level():
+    lines = [series("a", [0.5, 0.6], fraction=f) for f in "12"]
+    lines += [series("b", [0.51, 0.58], fraction="1"), series("b", ["failed", "failed"], fraction="2")]
+    assert findings({"differences": against_first(*lines), "baseline": "a"}) == []
+    assert findings({"differences": against_first(*lines[:3]), "baseline": "a"}) == [
+        "No detectable difference from a: b."
+    ]

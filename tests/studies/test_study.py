@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -207,3 +208,21 @@ def test_shared_axes_are_compared_within_their_setting(write_study):
         for cell in (done.cells[0], done.cells[2])
     )
     assert not np.array_equal(untrained, trained)
+
+
+def test_a_corrected_column_is_scored_again(write_study, drawn):
+    facebench.prepare(drawn.manifest, "mine.parquet")
+    frame, found = pd.read_parquet("mine.parquet"), []
+    file = write_study(
+        "losses = ['cosface']\nfractions = [1]\nseeds = 1", "steps = 1\n[tests.identities]\nby = 'side'"
+    )
+    for sides in (("left", "right"), ("right", "left")):
+        frame["side"] = np.where(frame.identity.str[-1].astype(int) % 2, *sides)
+        frame.to_parquet("mine.parquet")
+        done = facebench.study(file, "out", changes={"source": "mine.parquet"})
+        found.append({row["group"]: row["probes"] for row in done.results if row["metric"] == "rank1"})
+    assert found[0]["side=left"] == found[1]["side=right"] != found[1]["side=left"]
+    assert len(list(Path("out/cells").iterdir())) == 1
+
+    Path("out/study.json").write_text("{")
+    assert facebench.study(file, "out", changes={"source": "mine.parquet"}).results == done.results
