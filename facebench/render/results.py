@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -27,7 +28,7 @@ def print_grid(console: Console, grid: Grid) -> None:
     """A test's name is a line of its own, and its groups are indented under it, to leave room for figures."""
     roomy = [[_text(cell, " ") for cell in line.cells] for line in grid.lines]
     narrow = [[_text(cell, "\n") for cell in line.cells] for line in grid.lines]
-    label_width = max(len(line.labels[-1]) for line in grid.lines) + 2 * GAP
+    label_width = min(max(len(line.labels[-1]) for line in grid.lines), console.width // 2) + 2 * GAP
     for texts in (roomy, narrow):
         width = max(len(part) for cells in texts for text in cells for part in text.plain.split("\n"))
         if (at_once := max(1, (console.width - label_width) // (width + GAP))) >= len(grid.headings):
@@ -48,14 +49,14 @@ def print_grid(console: Console, grid: Grid) -> None:
                 if group not in ("", "all"):
                     console.print(Text(f" {group}"))
                 table = _table(label_width, width, grid.headings[models], show_header=False)
-            table.add_row(" " * GAP + name, *cells[models])
+            table.add_row(Padding(Text(name, overflow="fold"), (0, 0, 0, GAP)), *cells[models])
         console.print(table)
         console.print()
 
 
 def _table(label_width: int, width: int, headings: list[str], show_header: bool = True) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, show_header=show_header)
-    table.add_column(width=label_width - 1, no_wrap=True)
+    table.add_column(width=label_width - 1)
     for heading in headings:
         table.add_column(Text(heading), overflow="fold", width=width + GAP - 1)
     return table

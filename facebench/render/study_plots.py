@@ -168,7 +168,7 @@ def _sweeps(rows: list[Row]) -> Drawn:
         for name, style in styles_for((name, name) for name in lines).items():
             own = sorted(lines[name], key=lambda row: row[axis])
             _trace(axes, [row[axis] for row in own], own, style)
-        if len(values) <= 10:
+        if doubling and len(values) <= 10:
             axes.set_xticks(values, [f"{value:g}" for value in values])
             axes.xaxis.set_minor_formatter(NullFormatter())
         yield f"sweep-{axis.replace('.', '-')}", f"The sweep of {option}. {INTERVALS}", finished(figure, axes)
