@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from facebench.align.chunks import Chunk, align_chunk
 from facebench.manifest.packs import is_whole, read_pack_rows
 from facebench.manifest.schema import conform, with_columns
+from facebench.runtime.cluster import current_cluster
 from facebench.runtime.files import hash_json
 from facebench.runtime.progress import note, progress
 from facebench.runtime.workers import Lazily, fan_out
@@ -62,7 +63,7 @@ def align_rows(
     if left < len(rows):
         note(f"Carrying on: {len(rows) - left:,} of {len(rows):,} images are done already.")
     workers = reading.workers
-    if workers is None and left < MIN_IMAGES_FOR_WORKERS:
+    if workers is None and not current_cluster() and left < MIN_IMAGES_FOR_WORKERS:
         megabytes = (
             sum(pc.sum(rows["length"].slice(start, size), min_count=0).as_py() for start in pending) / 1e6
         )

@@ -18,6 +18,7 @@ from facebench.manifest.identities import count_values
 from facebench.manifest.packs import is_whole
 from facebench.manifest.schema import ALIGNMENT, file_names
 from facebench.manifest.store import Manifest, previous_output, write_manifest
+from facebench.runtime.cluster import on_ray
 from facebench.runtime.files import PathLike, exclusive, hash_json, relative_path
 from facebench.sources.listing import Reading
 from facebench.sources.merging import distinct_names
@@ -60,6 +61,7 @@ def prepare(
     root: PathLike | None = None,
     ignore_roles: bool = False,
     workers: int | None = None,
+    ray: str | None = None,
     overwrite: bool = False,
 ) -> Prepared:
     """Write the manifest of some sources, aligning what needs it. Options are as in docs/commands.md."""
@@ -135,7 +137,7 @@ def prepare(
             return _summarise(previous, up_to_date=True)
         del previous
 
-    with _scratch(packs):
+    with on_ray(ray), _scratch(packs):
         table, facts = job.run()
         options |= {"detector": job.detector_hash, "verify": verify}
         manifest = write_manifest(

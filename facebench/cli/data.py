@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import facebench
-from facebench.cli.output import Json, Overwrite, emit
+from facebench.cli.output import Json, Overwrite, Ray, emit
 from facebench.render.inspection import print_inspection
 from facebench.render.summaries import print_exported, print_prepared, print_split
 
@@ -56,6 +56,7 @@ def prepare(
         bool, Option("--ignore-roles", help="Pool the source's own train, val and test images.")
     ] = False,
     workers: Annotated[int | None, Option(help="Processes. Default: one a core.")] = None,
+    ray: Ray = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:

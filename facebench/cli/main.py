@@ -53,6 +53,11 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         message = f"{error.strerror or error}{place}. Check the path, its permissions and the free space."
+    except MemoryError:
+        message = (
+            "Ran out of memory. Finished work is kept: give the command again, with fewer --workers "
+            "if it takes them, or on a larger machine."
+        )
     except ImportError as error:
         if error.name != "cv2":
             raise

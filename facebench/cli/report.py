@@ -7,7 +7,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 import facebench
-from facebench.cli.output import Backbone, Bgr, Device, Json, Precision, Preprocess, emit
+from facebench.cli.output import Backbone, Bgr, Device, Json, Precision, Preprocess, Ray, emit
 from facebench.render.results import print_results
 from facebench.render.study_summary import print_study
 
@@ -55,6 +55,7 @@ def report(
     backbone: Backbone = None,
     device: Device = None,
     precision: Precision = None,
+    ray: Ray = None,
     allow_overlap: Annotated[
         bool, Option("--allow-overlap", help="Score images even if a run was trained on them.")
     ] = False,

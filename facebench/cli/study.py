@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import facebench
-from facebench.cli.output import Device, Json, emit
+from facebench.cli.output import Device, Json, Ray, emit
 from facebench.errors import FacebenchError
 from facebench.render.study_summary import print_study
 from facebench.runtime.toml import parse_toml
@@ -28,6 +28,7 @@ def study(
     workers: Annotated[
         int | None, Option(help="Runs at a time. Default: one a GPU, or one a core as far as memory allows.")
     ] = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Train and score losses × fractions × seeds, through to a paper's tables and figures."""

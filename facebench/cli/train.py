@@ -1,6 +1,7 @@
 """`train` and `losses`."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -91,6 +92,9 @@ def train(
         bool | None, _in(WATCHING, "Also log to RUN/tensorboard.", "--tensorboard")
     ] = None,
     device: Device = None,
+    devices: Annotated[
+        int | None, _in(MACHINE, "Share each batch among this many GPUs, or CPU processes.", metavar="N")
+    ] = None,
     precision: Annotated[str | None, _in(MACHINE, "fp32, bf16 or fp16. Default: what pays here.")] = None,
     compile: Annotated[
         bool | None, _in(MACHINE, "Default: compile long runs.", "--compile/--no-compile")
@@ -102,7 +106,10 @@ def train(
     options = dict(locals())
     shortcuts = {name: value for name in ("margin", "scale") if (value := options.pop(name)) is not None}
     options["loss_options"] = dict(map(_parse_option, options.pop("loss_option") or ())) | shortcuts
-    emit(facebench.train, options, print_trained)
+    under_torchrun = devices is None and "LOCAL_RANK" in os.environ
+    emit(
+        facebench.train, options, print_trained, silent=under_torchrun and os.environ.get("RANK", "0") != "0"
+    )
 
 
 def losses(

@@ -2,9 +2,11 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,12 @@ import pyarrow as pa
 
 from facebench.embed.cache import EmbeddingCache
 from facebench.embed.folded import Folded
-from facebench.embed.model import PREPROCESSING, Model
+from facebench.embed.model import PREPROCESSING, Model, ModelOptions
+from facebench.errors import FacebenchError
 from facebench.manifest.digests import digests_of
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import ALIGNMENT
+from facebench.runtime.cluster import Needs, current_cluster
 from facebench.runtime.files import hash_json
 from facebench.runtime.ordering import evenly
 from facebench.runtime.progress import note, progress
@@ -26,14 +30,18 @@ SHARD_IMAGES = 2048  # the most work that an interruption loses
 TRIAL_IMAGES = 8
 MAX_BF16_ERROR = 0.05  # of the trial images' distance from their mean embedding
 
+Origin = tuple[Callable[[Path, ModelOptions], Any], Path, ModelOptions]
+
 
 class Network(Model):
     alignment = ALIGNMENT
     foreign = False  # whether its input is what the user says, and may be wrong
     preprocess, bgr = "arcface", False
-    identity: object = None  # changes whenever `forward` could; a model without one is not cached
+    identity: list[Any] | None = None  # changes whenever `forward` could; a model without one is not cached
     precision: str | None = "fp32"  # None, or bf16, until it has been tried
     cache_root: Path | None = None  # in place of the user's cache folder
+    origin: Origin | None = None  # how another machine opens it
+    on_gpu = False
     batch_size: int
     threads: int  # batches in flight at once
     _bf16: Callable[[np.ndarray], np.ndarray] | None = None
@@ -80,27 +88,59 @@ class Network(Model):
                 embeddings = np.empty((len(rows), values.shape[1]), np.float32)
             embeddings[row_of_image[images]], done[images] = values, True
 
-        def embed_batch(images: np.ndarray) -> np.ndarray:
-            crops = reader.crops(row_of_image[images])
-            return self._run(crops) + self._run(_mirror(crops)) if flip else self._run(crops)
-
         cache = EmbeddingCache(self._fingerprint(flip), self.cache_root)
         for images, values in cache.lookup(digests):
             keep(images, values)
-        pool = ThreadPoolExecutor(self.threads, initializer=self._start_thread)
-        try:
-            with progress(f"Embedding with {self.path.name}", len(done), int(done.sum())) as advance:
-                for shard in _pieces(np.flatnonzero(~done), SHARD_IMAGES):
-                    batches = _pieces(shard, self.batch_size)
-                    for images, values in zip(batches, pool.map(embed_batch, batches), strict=True):
-                        keep(images, values)
-                        advance(len(images))
-                    cache.add(digests.take(shard), embeddings[row_of_image[shard]])
-        finally:
-            pool.shutdown(cancel_futures=True)
+        shards = _pieces(np.flatnonzero(~done), SHARD_IMAGES)
+        with progress(f"Embedding with {self.path.name}", len(done), int(done.sum())) as advance:
+            parts = (reader.part(row_of_image[shard]) for shard in shards)
+            for shard, values in zip(
+                shards, self._embed_parts(parts, len(shards), flip, advance), strict=True
+            ):
+                keep(shard, values)
+                cache.add(digests.take(shard), values)
         copies = np.flatnonzero(row_of_image[image_of_row] != np.arange(len(rows)))
         embeddings[copies] = embeddings[row_of_image[image_of_row[copies]]]
         return embeddings
+
+    def _embed_parts(
+        self, parts: Iterator[ImageReader], count: int, flip: bool, advance: Callable[[int], None]
+    ) -> Iterator[np.ndarray]:
+        if not (cluster := current_cluster()) or not self.origin or count < 2:
+            with self._pool() as pool:
+                yield from (self._embed_part(part, flip, pool, advance) for part in parts)
+            return
+        opener, path, options = self.origin
+        options = replace(options, precision=self.precision, preprocess=self.preprocess)
+        work = partial(_embed_elsewhere, (opener, path, options), self.weights_hash, flip)
+        for values in cluster.fan_out(work, parts, None, Needs(gpu=self.on_gpu)):
+            advance(len(values))
+            yield values
+
+    @contextmanager
+    def _pool(self) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(self.threads, initializer=self._start_thread)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _embed_part(
+        self, part: ImageReader, flip: bool, pool: ThreadPoolExecutor, advance: Callable[[int], object]
+    ) -> np.ndarray:
+        def embed_batch(images: np.ndarray) -> np.ndarray:
+            crops = part.crops(images)
+            return self._run(crops) + self._run(_mirror(crops)) if flip else self._run(crops)
+
+        batches = []
+        for values in pool.map(embed_batch, _pieces(np.arange(len(part)), self.batch_size)):
+            batches.append(values)
+            advance(len(values))
+        return np.concatenate(batches, dtype=np.float32)
+
+    @property
+    def weights_hash(self) -> object:
+        return self.identity[0] if self.identity else None
 
     def settle_precision(self, reader: ImageReader) -> None:
         """bf16 where the CPU has it and it pays, if it gives nearly fp32's embeddings on a few faces."""
@@ -142,6 +182,24 @@ class Network(Model):
             if self.identity
             else ""
         )
+
+
+def _embed_elsewhere(origin: Origin, weights_hash: object, flip: bool, part: ImageReader) -> np.ndarray:
+    model = _reopened(origin, weights_hash)
+    model.settle_precision(part)
+    if (model.weights_hash, model.precision) != (weights_hash, origin[2].precision):
+        raise FacebenchError(
+            f"A Ray worker has other weights for {origin[1]}, or cannot run it in {origin[2].precision}. "
+            "Leave the file as it is meanwhile, and add --precision fp32."
+        )
+    model.threads = model.threads if model.on_gpu else 1
+    with model._pool() as pool:
+        return model._embed_part(part, flip, pool, lambda count: None)
+
+
+@lru_cache(maxsize=1)
+def _reopened(origin: Origin, weights_hash: object) -> Network:
+    return origin[0](*origin[1:])
 
 
 def _pieces(indices: np.ndarray, size: int) -> list[np.ndarray]:

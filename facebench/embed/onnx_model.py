@@ -44,6 +44,7 @@ class OnnxModel(Network):
             self._session.get_providers()[0] == "CPUExecutionProvider",
             options.precision,
         )
+        self.on_gpu = not self._on_cpu
         self.batch_size, self.threads = (8, core_count()) if self._on_cpu else (128, 4)
 
     def _graph(self) -> onnx.GraphProto:

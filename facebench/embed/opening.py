@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from facebench.embed.model import Model, ModelOptions
+from facebench.embed.network import Network
 from facebench.errors import FacebenchError
 from facebench.runtime.model_packs import declared_model, is_pack_name, pack_folder
 
@@ -13,6 +14,12 @@ DECLARED_PREPROCESSING = {"arcface": {"mean": 127.5, "std": 127.5}, "raw": "embe
 
 
 def open_model(path: Path, options: ModelOptions) -> Model:
+    if isinstance(model := _open(path, options), Network):
+        model.origin = open_model, path, options
+    return model
+
+
+def _open(path: Path, options: ModelOptions) -> Model:
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.name == "model.safetensors" and suffix and (path.parent / "run.json").exists():
         path = path.parent  # so that what it was trained on stays known

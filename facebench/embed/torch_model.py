@@ -1,5 +1,9 @@
 """A PyTorch backbone as a model: one in memory, a run folder's, or a state dict's."""
 
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +18,11 @@ from facebench.embed.model import ModelOptions
 from facebench.embed.network import Network
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import CROP_SIZE
+from facebench.manifest.store import Manifest
 from facebench.runs.backbone import trained_backbone
 from facebench.runs.run import Run
 from facebench.runs.weights import load_weights, read_weights
-from facebench.runtime.devices import pick_device
+from facebench.runtime.devices import every_one_of, is_out_of_memory, pick_device
 from facebench.runtime.files import hash_file
 from facebench.runtime.plugins import is_plugin
 
@@ -25,20 +30,36 @@ from facebench.runtime.plugins import is_plugin
 class TorchModel(Network):
     """The backbone must be on `device` and in evaluation mode."""
 
-    def __init__(self, path: Path, backbone: nn.Module, device: torch.device) -> None:
+    def __init__(
+        self, path: Path, backbone: nn.Module, device: torch.device, more: Sequence[torch.device] = ()
+    ) -> None:
+        """Each of `more` devices gets a copy, and batches go to them all in turn."""
         super().__init__(path)
-        self._backbone, self._device = backbone, device
-        self.batch_size, self.threads = (64, 2) if device.type == "cpu" else (256, 4)
+        self._backbone, self._device, self.on_gpu = backbone, device, device.type == "cuda"
+        self._turns = cycle(
+            [(backbone, device), *((copy.deepcopy(backbone).to(each), each) for each in more)]
+        )
+        self.batch_size, self.threads = (64, 2) if device.type == "cpu" else (256, 4 * (1 + len(more)))
 
     def forward(self, crops: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            if self.preprocess == "arcface" and not self.bgr:
-                images = backbones.to_input(torch.from_numpy(crops).to(self._device))
-            else:
-                images = torch.from_numpy(self.scaled(crops)).to(
-                    self._device, memory_format=torch.channels_last
-                )
-            return self._backbone(images).float().cpu().numpy()
+        backbone, device = next(self._turns)
+        try:
+            with torch.inference_mode():
+                if self.preprocess == "arcface" and not self.bgr:
+                    images = backbones.to_input(torch.from_numpy(crops).to(device))
+                else:
+                    images = torch.from_numpy(self.scaled(crops)).to(
+                        device, memory_format=torch.channels_last
+                    )
+                return backbone(images).float().cpu().numpy()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        if len(crops) == 1:
+            raise FacebenchError(
+                f"{device} ran out of memory for {self.path}. Free it, or choose another --device."
+            )
+        return np.concatenate([self.forward(half) for half in np.array_split(crops, 2)])
 
     def folded(self) -> Folded | None:
         return (
@@ -50,8 +71,8 @@ class TorchModel(Network):
 
 class _StoredModel(TorchModel):
     def __init__(self, path: Path, file: Path, name: str, backbone: nn.Module, options: ModelOptions) -> None:
-        device = pick_device(options.device)
-        super().__init__(path, backbone.eval().to(device, memory_format=torch.channels_last), device)  # type: ignore[call-overload]
+        device, *more = every_one_of(pick_device(options.device))
+        super().__init__(path, backbone.eval().to(device, memory_format=torch.channels_last), device, more)  # type: ignore[call-overload]
         self.precision = options.precision
         # The same weights may give other embeddings after a change to a user's own code.
         probe = np.arange(CROP_SIZE**2 * 3).astype(np.uint8).reshape(1, CROP_SIZE, CROP_SIZE, 3)
@@ -74,8 +95,15 @@ class RunModel(_StoredModel):
             self.caveats = [
                 f"{path} started from weights whose training images are not known, and may be in this test."
             ]
-        self.trained_on = run.manifests()
-        self.alignment = self.trained_on[0].alignment
+
+    # Not before they are wanted: a worker that only embeds has no use for millions of rows.
+    @cached_property
+    def trained_on(self) -> Sequence[Manifest]:  # type: ignore[override]
+        return Run(self.path).manifests()
+
+    @cached_property
+    def alignment(self) -> str:  # type: ignore[override]
+        return self.trained_on[0].alignment
 
     def describe(self, flip: bool) -> dict[str, Any]:
         return super().describe(flip) | {"loss": self._config["loss"]}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from facebench.errors import FacebenchError, check_range
+from facebench.runtime.team import Team
 
 ClassCounts = Sequence[int] | np.ndarray | Tensor
 
@@ -46,6 +47,13 @@ class Loss(nn.Module):
 
     def attach(self, optimizer: Optimizer) -> None:
         """Called once with the optimiser of its parameters. Only a loss that samples its classes needs it."""
+
+    def divide_among(self, team: Team) -> None:
+        """Keep only this process's share of the class weights, if it can. Every process is then called with
+        the same whole batch, and gets the same loss."""
+
+    def sharded_parameters(self) -> list[Tensor]:
+        return []
 
     def after_step(self) -> None:
         """Called after each optimiser step: where a loss moves its own margins, queues or schedule."""

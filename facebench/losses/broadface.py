@@ -10,6 +10,7 @@ from facebench.losses.base import Loss
 from facebench.losses.classifier import CosineLoss
 from facebench.losses.engine.centres import SHORTEST
 from facebench.losses.engine.cross_entropy import Replay
+from facebench.runtime.team import Team
 
 MAX_QUEUE = 1 << 22
 
@@ -58,7 +59,7 @@ class BroadFace(Loss):
         if not self.compensate:
             return embeddings, labels
         # An embedding has drifted much as its class's centre has.
-        now, *more = (matrix[labels] for matrix in self.loss.weight_matrices())
+        now, *more = self.loss.centres_of(labels)
         for k, rows in enumerate(more, 1):
             now = torch.where(self.sub_centres[filled, None] == k, rows, now)
         ratio = embeddings.norm(dim=1, keepdim=True) / then.norm(dim=1, keepdim=True).clamp(min=SHORTEST)
@@ -76,7 +77,7 @@ class BroadFace(Loss):
             self.loss.broadface_replay = None
         with torch.no_grad():
             faces = embeddings.to(self.embeddings.dtype, copy=True)
-            own = torch.stack([matrix[labels] for matrix in self.loss.weight_matrices()])
+            own = torch.stack(self.loss.centres_of(labels))
             nearest = (functional.normalize(own, dim=2) * faces).sum(2).argmax(0)
             centres = own[nearest, torch.arange(len(labels), device=own.device)]
             self._waiting.append((faces, labels.long().clone(), centres, nearest))
@@ -84,6 +85,12 @@ class BroadFace(Loss):
 
     def attach(self, optimizer: Optimizer) -> None:
         self.loss.attach(optimizer)
+
+    def divide_among(self, team: Team) -> None:
+        self.loss.divide_among(team)
+
+    def sharded_parameters(self) -> list[Tensor]:
+        return self.loss.sharded_parameters()
 
     def after_step(self) -> None:
         waiting, self._waiting = self._waiting, []

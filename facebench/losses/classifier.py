@@ -13,11 +13,14 @@ from facebench.errors import FacebenchError, check_range
 from facebench.losses.base import ClassCounts, Loss
 from facebench.losses.engine.centres import Centres
 from facebench.losses.engine.cross_entropy import Formula, Replay, Rows, cross_entropy
+from facebench.losses.engine.shard import Shard
 from facebench.losses.partial_fc import ClassSampling
 from facebench.losses.trial import obstacle_to_tiling
 from facebench.runtime.progress import note
+from facebench.runtime.team import Team
 
 ALL = slice(None)
+KEEP_WHOLE = "Set `shardable = False` in its class, so that each process holds all the weights."
 
 
 class CosineLoss(Loss):
@@ -28,6 +31,7 @@ class CosineLoss(Loss):
     """
 
     normalised: ClassVar[bool] = True  # False turns the cosines into plain dot products
+    shardable: ClassVar[bool] = True  # False for one that reads `weight` itself
 
     scale: float | Tensor
     weight_by_label: Tensor | None
@@ -37,11 +41,17 @@ class CosineLoss(Loss):
     def __init__(self, class_counts: ClassCounts, dim: int, scale: float) -> None:
         super().__init__(class_counts, dim)
         check_range("scale", scale, 1e-3, 1e4)
-        self.scale = scale
+        self.scale, self.shard = scale, Shard(len(self.class_counts))
+        self._hides_weight = False
         self.register_buffer("weight_by_label", None, persistent=False)
         self._classified = self._noted_untiled = False
         self._observed: list[tuple[Tensor, Tensor, Tensor]] = []
         self.register_forward_hook(_check_classified)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight" and self.__dict__.get("_hides_weight"):  # a label would index the wrong row
+            raise FacebenchError(f"{type(self).__name__} reads `weight`, which is sharded. {KEEP_WHOLE}")
+        return super().__getattr__(name)
 
     def _unchanged(self, cosine: Tensor, labels: Tensor) -> Tensor:
         return cosine
@@ -61,6 +71,27 @@ class CosineLoss(Loss):
         """Those with a row for each class, which stays as it is while the class is not sampled."""
         return self.weight_matrices()
 
+    def divide_among(self, team: Team) -> None:
+        if self.shardable and 1 < team.size <= self.shard.classes:
+            self.shard = Shard(self.shard.classes, team)
+            for matrix in self.weight_matrices():
+                matrix.data = matrix.data[self.shard.span].clone()
+            self._hides_weight = True
+
+    def sharded_parameters(self) -> list[Tensor]:
+        return [] if self.shard.whole else self._held(self.weight_matrices)
+
+    def centres_of(self, labels: Tensor) -> list[Tensor]:
+        """For each sub-centre, the labels' weights."""
+        return [self.shard.rows(matrix, labels) for matrix in self._held(self.weight_matrices)]
+
+    def _held(self, parameters: Callable[[], list[Tensor]]) -> list[Tensor]:
+        hidden, self._hides_weight = self._hides_weight, False
+        try:
+            return parameters()
+        finally:
+            self._hides_weight = hidden
+
     @property
     def is_learning(self) -> bool:
         return self.training and torch.is_grad_enabled()
@@ -72,20 +103,21 @@ class CosineLoss(Loss):
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         if torch.compiler.is_compiling():  # the engine runs autograd itself, which cannot be traced
             return torch.compiler.disable(CosineLoss.forward)(self, embeddings, labels)
-        if not len(labels) or embeddings.shape != (*labels.shape, self.weight.shape[1]):
+        matrices = self._held(self.weight_matrices)
+        if not len(labels) or embeddings.shape != (*labels.shape, matrices[0].shape[1]):
             raise FacebenchError(
-                f"The loss takes embeddings of shape (batch, {self.weight.shape[1]}) and labels of shape "
+                f"The loss takes embeddings of shape (batch, {matrices[0].shape[1]}) and labels of shape "
                 f"(batch,), not {tuple(embeddings.shape)} and {tuple(labels.shape)}."
             )
         self._classified = True
         batch, replay = self.weighted_rows(embeddings, labels.long()), self.broadface_replay
-        if self._can_be_tiled():
+        if self._can_be_tiled(matrices[0]):
             classes = None
             if self.class_sampling and self.is_learning:
                 queued = [replay.rows.labels] if replay and replay.rows else []
                 classes = self.class_sampling.draw(torch.cat([batch.labels, *queued]))
-            centres = Centres(self.weight_matrices(), classes, self.normalised)
-            value, cosine = cross_entropy(self._formula(classes), centres, batch, replay)
+            centres = Centres(matrices, self.shard, classes, self.normalised)
+            value, cosine = cross_entropy(self._formula(centres.class_numbers), centres, batch, replay)
         else:
             value, cosine = self._untiled(batch)
         if self.is_learning and type(self).adapt_to_step is not CosineLoss.adapt_to_step:
@@ -95,16 +127,16 @@ class CosineLoss(Loss):
 
     def attach(self, optimizer: Optimizer) -> None:
         if self.class_sampling:
-            self.class_sampling.attach(optimizer, self.class_parameters())
+            self.class_sampling.attach(optimizer, self._held(self.class_parameters), self.shard)
 
     def after_step(self) -> None:
         if self.class_sampling:
-            self.class_sampling.end_step(self.class_parameters())
+            self.class_sampling.end_step(self._held(self.class_parameters))
         if self._observed:
             self.adapt_to_step(*(torch.cat(parts) for parts in zip(*self._observed, strict=True)))
             self._observed.clear()
 
-    def _formula(self, classes: Tensor | None) -> Formula:
+    def _formula(self, classes: Tensor | slice) -> Formula:
         # A learned scale goes inside the formula, where autograd sees it.
         learned = isinstance(self.scale, Tensor)
 
@@ -113,24 +145,25 @@ class CosineLoss(Loss):
             return self.scale * logit if learned else logit
 
         def others(cosine: Tensor, labels: Tensor, norm: Tensor, target: Tensor) -> Tensor:
-            columns = ALL if classes is None else classes
             unscaled = target / self.scale if learned else target
-            logits = _call(self.others, cosine, labels, norm=norm, target=unscaled, classes=columns)
+            logits = _call(self.others, cosine, labels, norm=norm, target=unscaled, classes=classes)
             return self.scale * logits if learned else logits
 
         reshapes = learned or self.others != self._unchanged
         return Formula(1.0 if learned else float(self.scale), target, others if reshapes else None)
 
-    def _can_be_tiled(self) -> bool:
+    def _can_be_tiled(self, weight: Tensor) -> bool:
         """A user's formula is tried at every call, since one may change its ways as training goes on."""
         if all(half.__module__.startswith(f"{__package__}.") for half in (self.target, self.others)):
             return True
-        exact = torch.promote_types(self.weight.dtype, torch.float32)
-        cosine = torch.linspace(0.3, -0.2, len(self.weight), dtype=exact, device=self.weight.device)[None]
+        exact = torch.promote_types(weight.dtype, torch.float32)
+        cosine = torch.linspace(0.3, -0.2, self.shard.classes, dtype=exact, device=weight.device)[None]
         if not (obstacle := obstacle_to_tiling(self, _trial_logits, cosine)):
             return True
         problem = f"The formula of {type(self).__name__} {obstacle}"
         remedy = "Keep running statistics in adapt_to_step(), and use only each row's own values."
+        if not self.shard.whole:
+            raise FacebenchError(f"{problem}, so it cannot be sharded. {KEEP_WHOLE}")
         if self.class_sampling or self.broadface_replay:
             raise FacebenchError(f"{problem}, so it cannot take BroadFace or sampled classes. {remedy}")
         if not self._noted_untiled:

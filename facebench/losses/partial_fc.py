@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from facebench.errors import FacebenchError
+from facebench.losses.engine.shard import Shard
 
 
 class ClassSampling:
@@ -27,21 +28,23 @@ class ClassSampling:
         self._drawn.append(priority.topk(min(count, self.classes), sorted=False).indices.sort().values)
         return self._drawn[-1]
 
-    def attach(self, optimizer: Optimizer, parameters: list[Tensor]) -> None:
+    def attach(self, optimizer: Optimizer, parameters: list[Tensor], shard: Shard) -> None:
         """Have each step see only the drawn rows of `parameters` and of their state, so that neither weight
         decay nor momentum reaches the others."""
         held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
         parameters = [parameter for parameter in parameters if parameter in held]
         self._attached |= {id(parameter) for parameter in parameters}
+        lengths = [len(parameter) for parameter in parameters]
         swapped: list[tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Any]]] = []
 
         def narrow(*_: Any) -> None:
             if not self._drawn:
                 return
-            rows = self._drawn[0] if len(self._drawn) == 1 else torch.cat(self._drawn).unique()
-            for parameter in parameters:
-                if (gradient := parameter.grad) is None or len(parameter) < self.classes:
+            drawn = self._drawn[0] if len(self._drawn) == 1 else torch.cat(self._drawn).unique()
+            for parameter, length in zip(parameters, lengths, strict=True):
+                if (gradient := parameter.grad) is None or len(parameter) < length:
                     continue
+                rows = drawn if length == self.classes else shard.own(drawn)
                 state = dict(optimizer.state[parameter])
                 swapped.append((parameter, rows, parameter.data, gradient, state))
                 optimizer.state[parameter] |= {k: v[rows] for k, v in state.items() if _is_like(v, parameter)}
@@ -76,7 +79,7 @@ def _rows_of(gradient: Tensor, rows: Tensor) -> Tensor:
     if not gradient.is_sparse:
         return gradient[rows]
     gradient = gradient.coalesce()
-    if len(gradient.values()) == len(rows):
+    if len(gradient.values()) == len(rows) > 1:  # a lone row may be an idle shard's
         return gradient.values()
     return gradient.index_select(0, rows).to_dense()  # some draw had no backward pass
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from PIL import Image, ImageOps
 
 from facebench.errors import FacebenchError
-from facebench.manifest.schema import BLOCK_ROWS, CROP_SIZE, digest
+from facebench.manifest.schema import BLOCK_ROWS, CROP_SIZE, digest, with_columns
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 512 << 20
@@ -127,8 +127,19 @@ class ImageReader:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def crops(self, indices: np.ndarray, size: int = CROP_SIZE) -> np.ndarray:
-        """uint8 RGB, (len(indices), size, size, 3). A smaller `size` averages the crop down."""
+    def part(self, indices: np.ndarray) -> "ImageReader":
+        """A reader of these rows alone, small enough to send to another process."""
+        rows = self._rows.take(indices)
+        return ImageReader(with_columns(rows, file=rows["file"].cast(pa.string())), self._folder)
+
+    def keys(self, indices: list[int]) -> list[str]:
+        return list(self._rows["key"].take(pa.array(indices, pa.int64())).to_pylist())
+
+    def crops(
+        self, indices: np.ndarray, size: int = CROP_SIZE, broken: list[int] | None = None
+    ) -> np.ndarray:
+        """uint8 RGB, (len(indices), size, size, 3). A smaller `size` averages the crop down. Given `broken`,
+        the places of images that do not decode are added to it, and are no error."""
         batch = np.empty((len(indices), size, size, 3), np.uint8)
         indices, slots = np.asarray(indices), np.arange(len(indices))
         if (memo := self.memo) is not None:
@@ -142,7 +153,10 @@ class ImageReader:
                         f"{image.width}×{image.height}, not an aligned {CROP_SIZE}×{CROP_SIZE} crop"
                     )
             except BadImageError as error:
-                raise self.unusable(int(indices[slot]), error) from None
+                if broken is None:
+                    raise self.unusable(int(indices[slot]), error) from None
+                broken.append(int(slot))
+                continue
             batch[slot] = np.asarray(
                 image if size == CROP_SIZE else image.resize((size, size), Image.Resampling.BOX)
             )

@@ -78,6 +78,10 @@ def print_trained(console: Console, result: "Trained") -> None:
         ends = {seen[end]["images"]: seen[end]["draws"] for end in ("smallest", "largest")}
         draws = ", ".join(f"{mean:,.1f} at size {size:,}" for size, mean in ends.items())
         console.print(f"Mean draws of a class: {draws}. Classes never drawn: {seen['never_drawn']:,}.")
+    if result.skipped:
+        console.print(
+            f"Skipped {len(result.skipped):,} images that are not readable crops: run.json names them."
+        )
     print_next(
         console, "report", str(result.run), *(() if result.has_test_rows else ("--on", "TEST_MANIFEST"))
     )

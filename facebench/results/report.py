@@ -18,6 +18,7 @@ from facebench.results.findings import Findings
 from facebench.results.plan import plan_tests
 from facebench.results.rows import Row, differences
 from facebench.results.scaling import check_scaling
+from facebench.runtime.cluster import on_ray
 from facebench.runtime.files import PathLike, Paths, listed
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def report(
     backbone: str | None = None,
     device: str | None = None,
     precision: str | None = None,
+    ray: str | None = None,
     allow_overlap: bool = False,
     output: Paths | None = None,
     html: PathLike | None = None,
@@ -86,9 +88,10 @@ def report(
             notes += check_scaling(model, images, stated=preprocess is not None)
 
     found = Findings(outputs.has_plots)
-    for name, model in opened.items():
-        for label, test in plans[name].items():
-            found.add(name, model, label, test, flip)
+    with on_ray(ray):
+        for name, model in opened.items():
+            for label, test in plans[name].items():
+                found.add(name, model, label, test, flip)
     rows = [measured.row for measured in found.measured]
     result = Report(
         rows,

@@ -23,6 +23,32 @@ def pick_device(name: str | None = None) -> torch.device:
     return torch.device(name)
 
 
+def device_for(name: str | None, local_rank: int) -> torch.device:
+    """For one of a team's processes on this machine."""
+    device = pick_device(name)
+    if device.type == "cpu":
+        return device
+    if device.type != "cuda" or device.index is not None:
+        raise FacebenchError(
+            "Several processes train on --device cpu or cuda. Choose GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if local_rank >= (count := torch.cuda.device_count()):
+        raise FacebenchError(f"This machine has {count} GPUs, and each process needs one. Start fewer.")
+    return torch.device("cuda", local_rank)
+
+
+def every_one_of(device: torch.device) -> list[torch.device]:
+    """`cuda` without a number is all the GPUs."""
+    if device.type != "cuda" or device.index is not None:
+        return [device]
+    return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    by_text = any(words in str(error) for words in ("can't allocate memory", "out of memory", "bad_alloc"))
+    return by_text or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
 def cpu_has_bf16() -> bool:
     """Without these instructions bf16 is emulated, and slower than fp32."""
     capabilities = torch.cpu.get_capabilities()

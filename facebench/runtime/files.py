@@ -61,9 +61,14 @@ def exclusive(folder: Path) -> Iterator[None]:
             f"Another facebench process is writing to {folder}. Wait for it, or choose another output."
         ) from None
     with lock:
-        for draft in folder.glob(".*.partial"):
-            draft.unlink()
+        _clear_drafts(folder)
         yield
+        _clear_drafts(folder)
+
+
+def _clear_drafts(folder: Path) -> None:
+    for draft in folder.glob(".*.partial"):
+        draft.unlink(missing_ok=True)
 
 
 def pieces(stream: IO[bytes], length: int) -> Iterator[bytes]:

@@ -18,6 +18,16 @@ def note(message: str) -> None:
 
 
 @contextmanager
+def silenced(quiet: bool) -> Iterator[None]:
+    """For all but one of several processes that would say the same."""
+    before, _console.quiet = _console.quiet, _console.quiet or quiet
+    try:
+        yield
+    finally:
+        _console.quiet = before
+
+
+@contextmanager
 def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(count, status="")`. `total` is None where it is not known."""
     bar = Progress(

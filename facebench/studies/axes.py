@@ -15,7 +15,12 @@ from facebench.training.options import OPTION_NAMES
 
 MAX_CELLS = 5000
 TOP_KEYS = ("title", "source", "train_on", "losses", "baseline", "fractions", "seeds")
-SET_ELSEWHERE = {"seed": "seeds = [...]", "loss": "losses = [...]", "device": "the option --device"}
+SET_ELSEWHERE = {
+    "seed": "seeds = [...]",
+    "loss": "losses = [...]",
+    "device": "the option --device",
+    "devices": "giving each run one",
+}
 TRAIN_OPTIONS = [name for name in OPTION_NAMES if name not in SET_ELSEWHERE and name != "loss_options"]
 
 Options = dict[str, Any]

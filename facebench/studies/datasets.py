@@ -21,7 +21,7 @@ from facebench.sources.survey import is_manifest
 from facebench.splits.split import split
 from facebench.studies.reading import as_list, as_table, checked, expanded, find_path, option_kinds
 
-PREPARE_OPTIONS = option_kinds(prepare, without=["overwrite"])
+PREPARE_OPTIONS = option_kinds(prepare, without=["overwrite", "ray"])
 PATH_OPTIONS = ("detector", "landmarks", "only", "root")
 LISTING_OPTIONS = ("format", "only", "identity_depth", "label_column", "root", "ignore_roles")
 

@@ -29,7 +29,7 @@ from facebench.studies.datasets import Source
 from facebench.studies.exams import OWN_ROLES, Exam, read_exams
 from facebench.studies.reading import as_list, as_table, checked, option_kinds, within
 from facebench.training.config import TrainConfig
-from facebench.training.options import settle
+from facebench.training.options import default_preset, settle
 from facebench.training.outcome import identify_recipe
 
 KEYS = (*TOP_KEYS, "prepare", "split", "train", "tests")
@@ -177,7 +177,7 @@ def _read_variants(document: Options, base: Path, device: str, cells_each: int) 
         for arm in arms:
             with within(labelled(arm.name, train_point)):
                 options = training_options(arm, shared | train_point, base)
-                recipe, settings, start = settle(options | {"device": device})
+                recipe, settings, start = settle({"preset": default_preset(device)} | options)
                 _try_loss(recipe)
                 stamp = identify_recipe(recipe, start) | {"machine": [settings.precision, settings.compile]}
             options["preset"] = recipe.preset

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from facebench.errors import FacebenchError, check_range
 from facebench.results.rows import Row
+from facebench.runtime.cluster import on_ray
 from facebench.runtime.devices import pick_device
 from facebench.runtime.files import PathLike, as_stored, exclusive, write_json
 from facebench.runtime.progress import note
@@ -19,7 +20,7 @@ from facebench.studies.design import Design, read_design
 from facebench.studies.gathering import cell_row, gather, name_of
 from facebench.studies.method import describe_method, machines
 from facebench.studies.plan import Cell, check_jobs, jobs_of, plan_cells
-from facebench.studies.running import choose_lanes, run_jobs
+from facebench.studies.running import choose_device, choose_lanes, run_jobs
 
 if TYPE_CHECKING:
     import pandas
@@ -67,19 +68,26 @@ def study(
     dry_run: bool = False,
     device: str | None = None,
     workers: int | None = None,
+    ray: str | None = None,
 ) -> Study:
     """Run what is missing of the study in this TOML file, and write its tables and figures to `output`.
     `changes` override the file, as in {"train.steps": 10}."""
     check_range("--workers", workers, 1, MAX_WORKERS)
-    device = str(pick_device(device))
-    design = read_design(Path(file), changes or {}, device)
-    folder = Path(output or f"studies/{Path(file).stem}")
-    _stored_record(folder, Path(file))
-    if dry_run:
-        return _estimate(design, folder, device, workers)
+    with on_ray(ray):
+        device = choose_device(device)
+        design = read_design(Path(file), changes or {}, device)
+        folder = Path(output or f"studies/{Path(file).stem}")
+        _stored_record(folder, Path(file))
+        return (
+            _estimate(design, folder, device, workers)
+            if dry_run
+            else _run(design, Path(file), folder, device, workers)
+        )
 
+
+def _run(design: Design, file: Path, folder: Path, device: str, workers: int | None) -> Study:
     with exclusive(folder):
-        if not (before := _stored_record(folder, Path(file))):
+        if not (before := _stored_record(folder, file)):
             write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "files": []})
         store = Store(folder, None)
         cells = plan_cells(design, store, folder)
@@ -178,13 +186,15 @@ def _estimate(design: Design, folder: Path, device: str, workers: int | None) ->
     lanes = choose_lanes(jobs_of(cells), device, workers)
     loads = [0.0] * len(lanes.devices)
     for job in pending:
-        loads[loads.index(min(loads))] += cost.seconds(job, lanes.devices[0], lanes.threads)
+        loads[loads.index(min(loads))] += cost.seconds(
+            job, str(pick_device(lanes.devices[0])), lanes.needs.threads
+        )
     disk = sum(map(cost.disk_bytes, pending)) + sum(map(cost.state_bytes, pending[: len(loads)]))
     estimate = {
         "runs": len(pending),
         "tests": list(dict.fromkeys(test for cell in cells for test in cell.files)),
         "lanes": str(lanes),
-        "seconds": max(loads) + ALIGNING_SECONDS * store.images_to_align / (len(loads) * lanes.threads),
+        "seconds": max(loads) + ALIGNING_SECONDS * store.images_to_align / (len(loads) * lanes.needs.threads),
         "disk_bytes": disk + CROP_BYTES * store.images_to_align,
         "free_bytes": shutil.disk_usage(
             next(p for p in (folder.resolve(), *folder.resolve().parents) if p.exists())

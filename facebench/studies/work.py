@@ -1,5 +1,6 @@
 """One job, in a worker process: train, then score."""
 
+import errno
 import shutil
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
@@ -23,10 +24,13 @@ from facebench.training.outcome import identify_recipe
 from facebench.training.train import train
 
 MEMO_BYTES = 256 << 20
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
-def work(job: Job, device: str) -> None:
-    """A failure is written to the job's folder, not raised."""
+def work(job: Job, device: str, threads: int) -> None:
+    """A failure is written to the job's folder, not raised, unless every job would meet it."""
+    if threads != torch.get_num_threads():  # a Ray worker may have started for another task
+        torch.set_num_threads(threads)
     ImageReader.memo = ImageReader.memo or CropMemo(MEMO_BYTES)
     if ":" in device:
         torch.cuda.set_device(device)
@@ -39,7 +43,7 @@ def work(job: Job, device: str) -> None:
             with redirect_stdout(log), redirect_stderr(log):
                 _check_unchanged(job)
                 if not job.trained:
-                    train(job.data.path, folder.run, device=device, **job.options)
+                    train(job.data.path, folder.run, device=device, devices=1, **job.options)
                 Run(folder.run).checkpoint_file.unlink(missing_ok=True)
                 for sitting in job.unscored:
                     write_scores(sitting.file, _score(job, sitting, device))
@@ -49,6 +53,8 @@ def work(job: Job, device: str) -> None:
         except FacebenchError as error:
             folder.fail(str(error))
         except (Exception, SystemExit) as error:  # a user's own loss may raise anything
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise
             traceback.print_exc(file=log)
             folder.fail(f"{type(error).__name__}: {error}")
 
@@ -78,6 +84,8 @@ def _score(job: Job, sitting: Sitting, device: str) -> Scores:
 
     record = Run(job.folder.run).record()
     notes = [*test.notes, *(note.removeprefix(f"{protocol}: ") for note in found.notes)]
+    if skipped := record["outcome"].get("skipped"):
+        notes.append(f"Training skipped {len(skipped):,} images that are not readable crops.")
     if not record["training_known"]:
         notes.append("Training started from weights whose images are not known, and may be in this test.")
     facts = {

@@ -1,77 +1,115 @@
-"""Loading batches of crops, and varying them."""
+"""Loading batches of crops."""
 
+import math
+import os
 import signal
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
 from facebench.errors import FacebenchError
 from facebench.manifest.images import ImageReader
+from facebench.runtime.workers import end_with_parent
 
 MAX_CACHE_BYTES = 1 << 30
-MAX_SHIFT = 1 / 28  # of the crop's side
-BRIGHTNESS = 0.35
-CONTRAST = 0.2
-COLOUR = 0.1
+MAX_BROKEN_SHARE = 0.001
+BROKEN_NAMED = 3
+
+
+class Decoded(NamedTuple):
+    rows: np.ndarray
+    pixels: Tensor
+    broken: list[int]  # places in the batch
 
 
 class Crops:
-    """Indexed by a whole batch of row numbers. A set that is small enough is decoded only once."""
+    """Indexed by a whole batch of row numbers. A set that is small enough is decoded only once.
+
+    An image that does not decode gives its place to another of its batch, so that shapes stay as they are.
+    """
 
     def __init__(self, reader: ImageReader, labels: np.ndarray, size: int) -> None:
         self.reader, self.labels, self.size = reader, labels, size
         self.cached = len(reader) * size * size * 3 <= MAX_CACHE_BYTES
+        self.skipped: set[int] = set()
         self._pixels = np.empty((len(reader) * self.cached, size, size, 3), np.uint8)
         self._decoded = np.zeros(len(self._pixels), bool)
 
     def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        if self.cached and len(new := rows[~self._decoded[rows]]):
-            self._pixels[new] = self.reader.crops(new, self.size)
-            self._decoded[new] = True
-        crops = self._pixels[rows] if self.cached else self.reader.crops(rows, self.size)
-        return torch.from_numpy(crops), torch.from_numpy(self.labels[rows])
+        broken: list[int] = []
+        if not self.cached:
+            return self.batch(
+                Decoded(rows, torch.from_numpy(self.reader.crops(rows, self.size, broken)), broken)
+            )
+        if len(new := rows[~self._decoded[rows]]):
+            self._pixels[new] = self.reader.crops(new, self.size, broken)
+            self._decoded[np.setdiff1d(new, new[broken])] = True
+        broken = np.flatnonzero(~self._decoded[rows]).tolist()
+        return self.batch(Decoded(rows, torch.from_numpy(self._pixels[rows]), broken))
+
+    def batch(self, decoded: Decoded) -> tuple[Tensor, Tensor]:
+        rows, pixels, broken = decoded
+        if broken:
+            self.skip(rows[broken].tolist(), nothing_left=len(broken) == len(rows))
+            places = np.arange(len(rows))
+            places[broken] = np.resize(np.setdiff1d(places, broken), len(broken))
+            rows, pixels = rows[places], pixels[places]
+        return pixels, torch.from_numpy(self.labels[rows])
+
+    def skip(self, rows: list[int], *, nothing_left: bool = False) -> None:
+        self.skipped.update(rows)
+        if nothing_left or len(self.skipped) > math.ceil(MAX_BROKEN_SHARE * len(self.reader)):
+            raise FacebenchError(
+                f"{len(self.skipped):,} images are not readable crops, such as "
+                f"{', '.join(self.skipped_keys()[:BROKEN_NAMED])}, and training skips at most "
+                f"{MAX_BROKEN_SHARE:.1%}. `facebench prepare --verify` would drop them."
+            )
+
+    def skipped_keys(self) -> list[str]:
+        return self.reader.keys(sorted(self.skipped))
 
 
-class _ErrorsAsValues(Dataset[tuple[Tensor, Tensor] | FacebenchError]):
-    """A loader process that raises buries the message in a traceback, so it hands the error over instead."""
+class _Decoder(Dataset[Decoded | FacebenchError]):
+    """It is sent each batch's rows, so a loader process holds no manifest. One that raises buries the
+    message in a traceback, so it hands the error over instead."""
 
-    def __init__(self, crops: Crops) -> None:
-        self.crops = crops
-
-    def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor] | FacebenchError:
+    def __getitem__(self, order: tuple[np.ndarray, ImageReader, int]) -> Decoded | FacebenchError:
+        rows, reader, size = order
+        broken: list[int] = []
         try:
-            return self.crops[rows]
+            return Decoded(rows, torch.from_numpy(reader.crops(np.arange(len(rows)), size, broken)), broken)
         except FacebenchError as error:
             return error
 
 
-def _leave_ctrl_c_to_the_trainer(worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _leave_stopping_to_the_trainer(worker: int) -> None:
+    """A scheduler signals every process, and the trainer needs one more batch before its checkpoint."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    end_with_parent(os.getppid(), lambda: os._exit(1))
+
+
+def _as_it_is(decoded: Decoded) -> Decoded:
+    return decoded
 
 
 def load(
     crops: Crops, batches: Iterator[np.ndarray], device: torch.device, workers: int
-) -> Iterator[tuple[Tensor, Tensor, float]]:
+) -> Generator[tuple[Tensor, Tensor, float], None, None]:
     """uint8 crops and labels, on the device, and the seconds for which the caller waited."""
     asked = time.monotonic()
-    loader = DataLoader(
-        _ErrorsAsValues(crops),
-        batch_size=None,
-        sampler=batches,
-        num_workers=0 if crops.cached else workers,
-        worker_init_fn=_leave_ctrl_c_to_the_trainer,
-        pin_memory=device.type == "cuda",
-        generator=torch.Generator(),  # or starting the loader would draw from the training's own stream
-    )
-    for batch in loader:
-        if isinstance(batch, FacebenchError):
-            raise batch
-        pixels, labels = batch
+    direct = crops.cached or not workers
+    for pixels, labels in (
+        map(crops.__getitem__, batches) if direct else _from_workers(crops, batches, device, workers)
+    ):
+        if device.type == "cuda":
+            pixels, labels = pixels.pin_memory(), labels.pin_memory()
         yield (
             pixels.to(device, non_blocking=True),
             labels.to(device, non_blocking=True),
@@ -80,23 +118,21 @@ def load(
         asked = time.monotonic()
 
 
-def augment(images: Tensor, kind: str) -> Tensor:
-    """`flip` mirrors half the batch; `jitter` also shifts each image, and varies its light and colour."""
-    if kind == "none":
-        return images
-    count, device = len(images), images.device
-    mirrored = torch.rand(count, device=device) < 0.5
-    if kind == "flip":
-        return torch.where(mirrored[:, None, None, None], images.flip(3), images)
-
-    noise = torch.rand(count, 7, device=device) * 2 - 1
-    # grid_sample's coordinates run from -1 to 1.
-    side = images.shape[-1]
-    line = torch.linspace(-1, 1, side, device=device)
-    x = line * torch.where(mirrored, -1.0, 1.0)[:, None] + 2 * MAX_SHIFT * noise[:, 0:1]
-    y = line + 2 * MAX_SHIFT * noise[:, 1:2]
-    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1).clamp_(-1, 1)
-    images = functional.grid_sample(images, grid, align_corners=True)
-    gain = ((1 + BRIGHTNESS * noise[:, 2:3]) * (1 + COLOUR * noise[:, 3:6]))[:, :, None, None]
-    contrast = 1 + CONTRAST * noise[:, 6, None, None, None]
-    return images.mul_(contrast).add_(1).mul_(gain).sub_(1).clamp_(-1, 1)
+def _from_workers(
+    crops: Crops, batches: Iterator[np.ndarray], device: torch.device, workers: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    loader = DataLoader(
+        _Decoder(),
+        batch_size=None,
+        sampler=((rows, crops.reader.part(rows), crops.size) for rows in batches),
+        num_workers=workers,
+        collate_fn=_as_it_is,  # type: ignore[arg-type]
+        worker_init_fn=_leave_stopping_to_the_trainer,
+        pin_memory=device.type == "cuda",
+        multiprocessing_context="fork" if sys.platform == "linux" else "spawn",
+        generator=torch.Generator(),  # or starting the loader would draw from the training's own stream
+    )
+    for decoded in loader:
+        if isinstance(decoded, FacebenchError):
+            raise decoded
+        yield crops.batch(decoded)

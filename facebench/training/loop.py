@@ -1,31 +1,31 @@
 """The training loop."""
 
 import math
+import signal
 import time
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from facebench.backbones import to_input
 from facebench.errors import DivergedError
 from facebench.losses import Loss
 from facebench.runs.run import Run
 from facebench.runtime.progress import note, progress
+from facebench.runtime.signals import held_stops
+from facebench.runtime.team import Team
 from facebench.training.acceleration import Acceleration
-from facebench.training.batches import Crops, augment, load
+from facebench.training.batches import Crops, load
 from facebench.training.checkpoints import load_checkpoint, save_checkpoint
 from facebench.training.config import TrainConfig
 from facebench.training.logbook import LOG_EVERY_STEPS, Logbook
 from facebench.training.optimizers import build_optimizers, rate_factor
 from facebench.training.samplers import Sampler
-from facebench.training.signals import held_stops
+from facebench.training.step import Stepper
 from facebench.training.validation import Validation
 
-# A checkpoint at each epoch's end, unless epochs are so short that saving would take more than this share.
-MAX_CHECKPOINT_SHARE = 0.02
 MAX_CHECKPOINT_SECONDS = 600
 
 
@@ -37,6 +37,7 @@ class Conditions:
     workers: int
     validation: Validation | None
     tensorboard: bool
+    team: Team
 
 
 def fit(
@@ -49,10 +50,9 @@ def fit(
     conditions: Conditions,
 ) -> dict[str, Any]:
     """Train from the run's checkpoint, if it has one, to the end. Returns the last line of the log."""
-    acceleration, validation = conditions.acceleration, conditions.validation
+    acceleration, validation, team = conditions.acceleration, conditions.validation, conditions.team
     device = torch.device(acceleration.device)
     model = nn.ModuleDict({"backbone": acceleration.place(backbone), "loss": loss.to(device)}).train()
-    forward = torch.compile(backbone, dynamic=False) if acceleration.compiled else backbone
     optimizers = build_optimizers(config, backbone, loss)
     scaler = torch.amp.GradScaler(device.type, enabled=acceleration.precision == "fp16")
     per_epoch = sampler.steps_per_epoch
@@ -62,71 +62,51 @@ def fit(
 
     last: dict[str, Any] = {"step": 0, "loss": None, "seconds": 0.0}
     log_bytes = 0
-    if run.checkpoint_file.exists():
-        facts = load_checkpoint(run.checkpoint_file, model, optimizers)
+    if team.from_leader(run.checkpoint_file.exists):
+        facts = load_checkpoint(run.checkpoint_file, model, optimizers, team)
         last, log_bytes = facts["last"], facts["log_bytes"]
+        crops.skip(facts.get("skipped", []))
         if facts["scaler"]:
             scaler.load_state_dict(facts["scaler"])
         note(f"Carrying on from step {last['step']:,} of {total:,}.")
 
     # Only now: loading an optimiser's state replaces its groups.
-    groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
+    step_on = Stepper(config, backbone, loss, optimizers, scaler, acceleration, team, sampler.batch_size)
     first = saved_step = last["step"]
-    batches = load(crops, sampler.batches(first, total), device, conditions.workers)
+    own_rows = map(step_on.own_rows, sampler.batches(first, total))
     loss_sum = torch.zeros((), device=device)
-    save_seconds = waited = 0.0
-    status = ""
+    waited, status = 0.0, ""
+    named: set[int] = set()
     with (
-        Logbook(run, log_bytes, conditions.tensorboard) as log,
-        progress("Training", total, first) as advance,
         held_stops() as stops,
+        Logbook(run, log_bytes, conditions.tensorboard) if team.leads else nullcontext() as log,
+        progress("Training", total, first) as advance,
+        closing(load(crops, own_rows, device, conditions.workers)) as batches,
     ):
         advance(0, "compiling" if acceleration.compiled else "")
         logged_at = saved_at = time.monotonic()
         for step, (pixels, labels, wait) in enumerate(batches, first + 1):
-            # Seeding every step is what lets a resumed run equal an undisturbed one.
-            torch.manual_seed(int(np.random.SeedSequence([config.seed, step]).generate_state(1)[0]))
             factor = rate_factor(config, step - 1, total)
-            for group, peak in groups:
-                group["lr"] = peak * factor
-
-            images = augment(to_input(pixels), config.augment).contiguous(
-                memory_format=acceleration.memory_format
-            )
-            for part, its_labels in zip(
-                images.chunk(config.accumulate), labels.chunk(config.accumulate), strict=True
-            ):
-                with acceleration.autocast():
-                    value = loss(forward(part), its_labels) / config.accumulate
-                scaler.scale(value).backward()
-                loss_sum += value.detach()
-            if config.clip:
-                for optimizer in optimizers:
-                    scaler.unscale_(optimizer)
-                nn.utils.clip_grad_norm_(backbone.parameters(), config.clip)
-            with acceleration.autocast():  # for Muon's matrix products
-                for optimizer in optimizers:
-                    scaler.step(optimizer)
-            scaler.update()
-            model.zero_grad()
-            loss.after_step()
+            step_on(pixels, labels, step, factor, loss_sum)
             waited += wait
             advance(1, status)
 
-            now = time.monotonic()
-            epoch_ended = step % per_epoch == 0
-            patience = save_seconds / MAX_CHECKPOINT_SHARE if epoch_ended else MAX_CHECKPOINT_SECONDS
-            save = step == total or bool(stops) or now - saved_at >= patience
+            stop, overdue = team.any(bool(stops), time.monotonic() - saved_at >= MAX_CHECKPOINT_SECONDS)
+            save = step == total or step % per_epoch == 0 or stop or overdue
             validate = validation is not None and (
                 step == total or step % (validation.every or per_epoch) == 0
             )
-            if not (save or validate or epoch_ended or step % LOG_EVERY_STEPS == 0):
+            if not (save or validate or step % LOG_EVERY_STEPS == 0):
                 continue
 
             steps = step - last["step"]
             mean_loss = loss_sum.item() / steps  # the one place where the loop waits for the device
-            if not math.isfinite(mean_loss) or (save and not finite_at_first <= _finite(model)):
+            if team.any(not math.isfinite(mean_loss) or (save and not finite_at_first <= _finite(model)))[0]:
                 raise _diverged(run, step, saved_step)
+            crops.skip([row for rows in team.everyones(crops.skipped) for row in rows])
+            if fresh := sorted(crops.skipped - named):
+                note(f"Skipping images that are not readable crops: {', '.join(crops.reader.keys(fresh))}")
+                named.update(fresh)
             elapsed = time.monotonic() - logged_at
             last = {
                 "step": step,
@@ -139,21 +119,23 @@ def fit(
                 "seconds": round(last["seconds"] + elapsed, 3),
             }
             if validate and validation:
-                last["validation"] = validation.score(backbone, device)
+                last["validation"] = team.from_leader(lambda: validation.score(backbone, device))
                 note(f"Step {step:,}: {_headlines(last['validation'])}")
-            log.write(last)
+            if log:
+                log.write(last)
             loss_sum.zero_()
             logged_at, waited = time.monotonic(), 0.0
             status = (
                 f"epoch {last['epoch']:.1f}, loss {mean_loss:.2f}, {last['images_per_second']:,.0f} img/s"
             )
             if save:
-                facts = {"last": last, "log_bytes": log.size, "scaler": scaler.state_dict()}
-                save_checkpoint(run.checkpoint_file, model, optimizers, facts)
+                facts = {"last": last, "log_bytes": log and log.size, "scaler": scaler.state_dict()}
+                facts["skipped"] = sorted(crops.skipped)
+                save_checkpoint(run.checkpoint_file, model, optimizers, facts, team)
                 saved_step, saved_at = step, time.monotonic()
-                save_seconds = min(saved_at - logged_at, MAX_CHECKPOINT_SHARE * MAX_CHECKPOINT_SECONDS)
-            if stops and save and step < total:
+            if stop:
                 note(f"Stopped at step {step:,}, with a checkpoint. Give the same command to carry on.")
+                stops.append(signal.SIGTERM)  # for a process that was not signalled itself
                 break
     return last
 

@@ -13,12 +13,15 @@ from facebench.training.config import TrainConfig, configure
 from facebench.training.logbook import require_tensorboard
 from facebench.training.start import Start, open_start
 
+MAX_DEVICES = 64  # on one machine
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The options that are not part of the recipe."""
 
     device: str | None = None
+    devices: int | None = None
     precision: str | None = None
     compile: bool | None = None
     workers: int | None = None
@@ -28,7 +31,8 @@ class Settings:
     tensorboard: bool = False
 
     def __post_init__(self) -> None:
-        check_types(self, "precision", "compile", "workers", "validate_every", "tensorboard")
+        check_range("--devices", self.devices, 1, MAX_DEVICES)
+        check_types(self, "devices", "precision", "compile", "workers", "validate_every", "tensorboard")
         if self.precision is not None:
             check_choice("precision", self.precision, PRECISIONS)
         check_range("--workers", self.workers, 0)
@@ -45,12 +49,14 @@ SETTING_NAMES = [field.name for field in dataclasses.fields(Settings)]
 OPTION_NAMES = [field.name for field in dataclasses.fields(TrainConfig)] + SETTING_NAMES
 
 
+def default_preset(device: str) -> str:
+    return "cpu" if device == "cpu" else "arcface"
+
+
 def settle(options: dict[str, Any]) -> tuple[TrainConfig, Settings, Start | None]:
     options = {name: value for name, value in options.items() if value is not None}
     settings = Settings(**{name: options.pop(name) for name in SETTING_NAMES if name in options})
-    preset = options.pop("preset", None) or (
-        "cpu" if pick_device(settings.device).type == "cpu" else "arcface"
-    )
+    preset = options.pop("preset", None) or default_preset(pick_device(settings.device).type)
     start = None
     if (init := options.pop("init", None)) is not None:
         start = open_start(Path(init), options.get("backbone"))

@@ -31,6 +31,7 @@ class Trained:
     up_to_date: bool  # nothing needed doing
     exposure: dict[str, Any] | None = None
     validation: dict[str, float | None] | None = None  # after the last step
+    skipped: list[str] = dataclasses.field(default_factory=list)  # images that did not decode
 
     def __fspath__(self) -> str:
         return str(self.run)

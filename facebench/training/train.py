@@ -1,6 +1,8 @@
 """The `train` command."""
 
-import dataclasses
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import torch
 
 from facebench import backbones
 from facebench.errors import FacebenchError
+from facebench.losses import Loss
 from facebench.losses.creation import build
 from facebench.manifest.identities import number_identities
 from facebench.manifest.images import ImageReader
@@ -18,15 +21,18 @@ from facebench.manifest.schema import CROP_SIZE
 from facebench.manifest.store import Manifest, read_manifest
 from facebench.runs.run import FORMAT_VERSION, Run
 from facebench.runs.tensors import save_tensors
-from facebench.runtime.devices import pick_device
+from facebench.runtime.devices import device_for, pick_device
 from facebench.runtime.files import PathLike, atomic, exclusive, write_json
-from facebench.runtime.progress import note
+from facebench.runtime.progress import note, silenced
+from facebench.runtime.team import Seat, Team, seated
 from facebench.runtime.workers import core_count
 from facebench.training.acceleration import choose_acceleration
 from facebench.training.batches import Crops
 from facebench.training.checks import check_backbone, check_loss
 from facebench.training.config import TrainConfig
 from facebench.training.config_file import merge_config_file
+from facebench.training.faults import explained
+from facebench.training.launch import launch
 from facebench.training.logbook import final_loss
 from facebench.training.loop import Conditions, fit
 from facebench.training.options import OPTION_NAMES, Settings, settle
@@ -47,25 +53,55 @@ def train(
     if config is not None:
         options = merge_config_file(Path(config), options, OPTION_NAMES)
     recipe, settings, start = settle(options)
+    seat = None if settings.devices == 1 else Seat.from_torchrun()
+    if seat and settings.devices:
+        raise FacebenchError("torchrun has started the processes already. Leave out --devices.")
+    if not settings.devices or settings.devices == 1:
+        return _take_part(manifest, output, (recipe, settings, start), seat)
+    for rank in range(settings.devices):
+        device_for(settings.device, rank)
+    return launch(partial(_member, manifest, output, options), settings.devices)
+
+
+def _member(manifest: PathLike, output: PathLike | None, options: dict[str, Any], seat: Seat) -> Trained:
+    return _take_part(manifest, output, settle(options), seat)
+
+
+def _take_part(
+    manifest: PathLike,
+    output: PathLike | None,
+    settled: tuple[TrainConfig, Settings, Start | None],
+    seat: Seat | None,
+) -> Trained:
+    recipe, settings, start = settled
     data = read_manifest(manifest)
     loss = recipe.loss.replace(":", "-") + "-broadface" * bool(recipe.broadface)
-    run = Run(Path(output or f"runs/{data.path.stem}-{loss}"))
-    if (record := earlier_record(run, identify(recipe, data, start))) and record["outcome"]:
-        if settings.validates and not record["outcome"].get("validation"):
-            note(f"{run.folder} has finished, so nothing is validated. Score it with `facebench report`.")
-        return summarise(run, record, up_to_date=True)
-
-    device = pick_device(settings.device)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        try:
-            return _train(run, recipe, data, start, settings)
-        except torch.OutOfMemoryError:
+    run, training = Run(Path(output or f"runs/{data.path.stem}-{loss}")), identify(recipe, data, start)
+    device = device_for(settings.device, seat.local_rank) if seat else None
+    with seated(seat, device or torch.device("cpu")) as team, silenced(not team.leads):
+        if any(other != training for other in team.everyones(training)):
             raise FacebenchError(
-                f"{device} ran out of memory. Split each batch with --accumulate, or lower --batch-size."
-            ) from None
+                "The processes were given different manifests or options. Give all the same; or, to train "
+                "apart in each, add --devices 1."
+            )
+        if (record := team.from_leader(lambda: earlier_record(run, training))) and record["outcome"]:
+            if settings.validates and not record["outcome"].get("validation"):
+                note(f"{run.folder} has finished, so nothing is validated. Score it with `facebench report`.")
+            return summarise(run, record, up_to_date=True)
+        device = device or pick_device(settings.device)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), explained(device):
+            return _train(run, recipe, data, start, settings, device, team)
 
 
-def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, settings: Settings) -> Trained:
+def _train(
+    run: Run,
+    config: TrainConfig,
+    data: Manifest,
+    start: Start | None,
+    settings: Settings,
+    device: torch.device,
+    team: Team,
+) -> Trained:
     earlier = start.trained_on if start else []
     data.require_crops()
     rows = data.training_rows()
@@ -73,6 +109,10 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
     if len(names) < 2:
         raise FacebenchError(f"Training needs two or more identities, and {data.path} has {len(names)}.")
     sampler = Sampler(config.sampler, labels, config.batch_for(len(rows)), config.per_identity, config.seed)
+    if (own_part := sampler.batch_size // config.accumulate // team.size) < 2:
+        raise FacebenchError(
+            f"{team.size} processes share each batch, and each needs two images. Raise --batch-size."
+        )
     steps = config.total_steps(sampler.steps_per_epoch)
     validation = None
     if settings.validates:
@@ -88,38 +128,48 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
         if not start.fully_known:
             note(f"What {start.path} was trained on is not known, so `report` cannot keep it out of a test.")
     crops = Crops(ImageReader(rows, data.folder), labels, getattr(backbone, "working_size", CROP_SIZE))
-    sample = backbones.to_input(crops[np.arange(sampler.batch_size // config.accumulate)][0])
+    sample = backbones.to_input(crops[np.arange(own_part)][0])
     check_backbone(backbone, sample[:2], config)
     check_loss(loss, len(names), config)
-    device = pick_device(settings.device)
-    images = steps * sampler.batch_size
-    acceleration = choose_acceleration(device, backbone, sample, images, settings.precision, settings.compile)
+    if isinstance(loss, Loss):
+        loss.divide_among(team)
+    images = steps * sampler.batch_size // team.size
+    acceleration = team.from_leader(
+        lambda: choose_acceleration(device, backbone, sample, images, settings.precision, settings.compile)
+    )
     note(
         f"Training {config.backbone} with {config.describe_loss()} (preset {config.preset}) on "
         f"{len(rows):,} images of {len(names):,} identities: {steps:,} steps of {sampler.batch_size}, or "
-        f"{steps / sampler.steps_per_epoch:.3g} epochs. Using {acceleration}."
+        f"{steps / sampler.steps_per_epoch:.3g} epochs. Using {acceleration}"
+        + f", in {team.size} processes" * (team.size > 1)
+        + "."
     )
     workers = settings.workers
     if workers is None:
-        workers = 0 if device.type == "cpu" else min(core_count() - 1, MAX_DEFAULT_WORKERS)
+        beside = min(team.size, max(1, torch.cuda.device_count()))  # on this machine
+        workers = 0 if device.type == "cpu" else min(core_count() // beside - 1, MAX_DEFAULT_WORKERS)
+    conditions = Conditions(
+        replace(acceleration, device=str(device)), max(0, workers), validation, settings.tensorboard, team
+    )
 
-    with exclusive(run.folder):
+    def begin(held: ExitStack) -> dict[str, Any]:
+        held.enter_context(exclusive(run.folder))
         training = identify(config, data, start)
         if (record := earlier_record(run, training)) and record["outcome"]:  # by another process
-            return summarise(run, record, up_to_date=True)
+            return record
         record = {
             "format_version": FORMAT_VERSION,
             **training,
-            "acceleration": dataclasses.asdict(acceleration),
+            "acceleration": asdict(acceleration),
+            "processes": team.size,
             "versions": {"facebench": __version__, "torch": torch.__version__},
             "outcome": None,
         }
         write_json(run.record_file, record)
         run.keep_manifests(data, earlier)
-        with acceleration.tuned():
-            conditions = Conditions(acceleration, workers, validation, settings.tensorboard)
-            last = fit(run, config, backbone, loss, crops, sampler, conditions)
+        return record
 
+    def finish(record: dict[str, Any], last: dict[str, Any]) -> dict[str, Any]:
         save_tensors(run.model_file, backbone.state_dict())
         classes = {"identity": names, "images": sampler.counts, "draws": (draws := sampler.draws(steps))}
         classes |= {name: values.detach().cpu().numpy() for name, values in loss.class_state().items()}
@@ -134,6 +184,14 @@ def _train(run: Run, config: TrainConfig, data: Manifest, start: Start | None, s
             "has_test_rows": len(data.kept("test")) + len(data.kept("val")) > 0,
             "exposure": exposure(sampler.counts, draws),
             "validation": last.get("validation"),
+            "skipped": crops.skipped_keys(),
         }
         write_json(run.record_file, record)
-    return summarise(run, record, up_to_date=False)
+        return record
+
+    with ExitStack() as held:
+        if (record := team.from_leader(lambda: begin(held)))["outcome"]:
+            return summarise(run, record, up_to_date=True)
+        with acceleration.tuned():
+            last = fit(run, config, backbone, loss, crops, sampler, conditions)
+        return summarise(run, team.from_leader(lambda: finish(record, last)), up_to_date=False)

@@ -1,7 +1,5 @@
 import json
-import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +7,7 @@ from filelock import FileLock
 
 import facebench
 from tests.builders import start_and_wait
+from tests.processes import assert_no_orphans
 
 TROUBLE = """
 import os
@@ -73,19 +72,6 @@ def test_code_that_changes_under_a_study_fills_no_cell(write_study):
     assert first["status"] == "done" and second["status"] == "failed" and "code" in second["reason"]
 
 
-def alive(folder):
-    """The processes that work in this folder, but for the test's own."""
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        try:
-            if link.readlink() == folder and int(link.parent.name) != os.getpid():
-                found.append(link)
-        except OSError:
-            continue
-    return found
-
-
-@pytest.mark.skipif(not Path("/proc/self").exists(), reason="looks for orphans in /proc")
 def test_a_killed_study_carries_on_to_the_same_results(write_study, cli):
     file = write_study(
         "losses = ['cosface', 'adacm', 'circle']\nfractions = ['1/4']\nseeds = 1", "steps = 120"
@@ -103,10 +89,7 @@ def test_a_killed_study_carries_on_to_the_same_results(write_study, cli):
         process.send_signal(stop)
         assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode != 0
         assert second is None or (second.code == 2 and "Another facebench process" in second.err)
-        deadline = time.monotonic() + 20
-        while alive(Path.cwd()):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        assert_no_orphans()
         assert not list(Path("out").glob("cells/*/failure.json"))
     resumed, whole = (facebench.study(file, folder, workers=2) for folder in ("out", "undisturbed"))
     assert resumed.results == whole.results

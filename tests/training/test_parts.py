@@ -3,7 +3,7 @@ import torch
 
 from facebench import backbones
 from facebench.training.acceleration import Acceleration, choose_acceleration, fastest
-from facebench.training.batches import augment
+from facebench.training.augmentation import augment
 from facebench.training.config import configure
 from facebench.training.optimizers import KernelMuon, rate_factor
 

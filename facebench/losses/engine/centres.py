@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from facebench.losses.engine.hardware import allocate, product, tiling_for
+from facebench.losses.engine.shard import Shard
 
 SHORTEST = 1e-12  # as torch's normalize
 
@@ -13,8 +14,17 @@ SHORTEST = 1e-12  # as torch's normalize
 class Centres:
     """One (classes, dim) matrix a sub-centre. Each tile is normalised as it is used, never the whole."""
 
-    def __init__(self, matrices: Sequence[Tensor], classes: Tensor | None, normalised: bool) -> None:
-        self.parameters, self.classes, self.normalised = matrices, classes, normalised
+    def __init__(
+        self, matrices: Sequence[Tensor], shard: Shard, drawn: Tensor | None, normalised: bool
+    ) -> None:
+        """`matrices` are the shard's. `drawn` is a sample of all the classes, sorted."""
+        classes = None if drawn is None else shard.own(drawn)
+        # A shard that has none of the sample still takes part, with one column that counts for nothing.
+        self.idle = classes is not None and not len(classes)
+        if classes is not None and self.idle:
+            classes = classes.new_zeros(1)
+        self.parameters, self.shard, self.classes, self.normalised = matrices, shard, classes, normalised
+        self.count_each = -(-(shard.classes if drawn is None else len(drawn)) // shard.team.size)  # about
         self.device = matrices[0].device
         self.exact = torch.promote_types(matrices[0].dtype, torch.float32)
         mixed = torch.is_autocast_enabled(self.device.type) and self.exact == torch.float32
@@ -33,8 +43,15 @@ class Centres:
         self._inverse_lengths: dict[tuple[int, int], Tensor] = {}
         self._sums: list[Tensor] = []
 
+    @property
+    def class_numbers(self) -> Tensor | slice:
+        """Of the columns."""
+        return self.shard.span if self.classes is None else self.classes + self.shard.span.start
+
     def columns_of(self, labels: Tensor) -> Tensor:
-        return labels if self.classes is None else torch.searchsorted(self.classes, labels)
+        """0 for a label that another process holds."""
+        rows = labels if self.shard.whole else (labels - self.shard.span.start) * self.shard.holds(labels)
+        return rows if self.classes is None else torch.searchsorted(self.classes, rows)
 
     def true_cosines(self, faces: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's cosine with its own class, and the sub-centre that gives it. Never in half precision,

@@ -3,6 +3,9 @@
 A block of rows is multiplied with the centres once. Each strip of it, a few whole rows, then goes through the
 formula, the softmax and back while it is in the cache, and is overwritten by its gradient. Two more products
 give the gradients of the embeddings and the centres. No cosine is computed twice, and only one block is held.
+
+In a team, every process has all the rows and a shard of the centres. They share each row's softmax and add
+up their gradients, so that outside the engine a loss is what it is in one process.
 """
 
 import math
@@ -18,6 +21,7 @@ from facebench.losses.engine.hardware import allocate, tiling_for
 
 # A queue's many rows repay larger blocks, since each block reads all the centres.
 QUEUE_BLOCK_FACTOR = 4
+SHARDED_STRIP_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,16 @@ def cross_entropy(
     share = 1 / len(batch.labels)
     groups = [replay.rows, batch] if replay and replay.rows else [batch]
     tiling = tiling_for(centres.device)
-    row_bytes = len(centres.matrices) * centres.count * centres.fast.itemsize
-    room = max(tiling.block_bytes, sum(m.nbytes for m in centres.matrices) // 2)
+    # Sizes that are the same for every process of a team, since they meet at each strip.
+    columns, (_, dim) = len(centres.matrices) * centres.count_each, centres.matrices[0].shape
+    row_bytes = columns * centres.fast.itemsize
+    room = max(tiling.block_bytes // centres.shard.team.size, columns * dim * centres.exact.itemsize // 2)
     room *= QUEUE_BLOCK_FACTOR if len(groups) > 1 else 1
     longest = max(len(rows.labels) for rows in groups)
     height = math.ceil(longest / math.ceil(longest / max(1, room // row_bytes)))
     # Each thread of a reduction takes whole rows.
-    strip = max(1, tiling.strip // centres.count // torch.get_num_threads()) * torch.get_num_threads()
+    threads = torch.get_num_threads() if centres.shard.whole else SHARDED_STRIP_ROWS
+    strip = max(1, tiling.strip // centres.count_each // threads) * threads
     scratch = allocate((len(centres.matrices), height, centres.count), centres.fast, centres.device)
 
     with torch.autocast(centres.device.type, enabled=False):
@@ -79,13 +86,16 @@ class _Sweep:
     def __init__(self, formula: Formula, centres: Centres, rows: Rows, is_batch: bool) -> None:
         self.formula, self.centres, self.weights = formula, centres, rows.weights
         self.labels, self.columns = rows.labels[:, None], centres.columns_of(rows.labels)
-        self.learns = torch.is_grad_enabled()
+        self.learns, self.team = torch.is_grad_enabled(), centres.shard.team
+        self.held = None if centres.shard.whole else centres.shard.holds(self.labels)
 
         self.embeddings = rows.embeddings.to(centres.exact)
         faces = self.embeddings.detach()
         norm = torch.linalg.vector_norm(faces, dim=1, keepdim=True).clamp_(min=SHORTEST)
         self.faces = faces / norm if centres.normalised else faces
         cosine, self.nearest = centres.true_cosines(self.faces, self.columns)
+        if self.held is not None:
+            cosine = self.team.sum(cosine * self.held[:, 0])
         # Leaves, at which autograd stops and the engine takes over.
         self.cosine, self.norm = cosine[:, None].requires_grad_(self.learns), norm.requires_grad_(self.learns)
         self.target = formula.target(self.cosine.clone(), self.labels, self.norm).to(centres.exact)
@@ -108,8 +118,9 @@ class _Sweep:
                 to_target[part] = self._strip(block[:, top - start : part.stop - start], part)
             if not self.learns:
                 continue
-            pull_back(self.target, to_target, self.sums)
+            pull_back(self.target, self._once(to_target), self.sums)
             if (to_cosine := self.sums.pop(self.cosine, None)) is not None:
+                to_cosine = self._once(self.team.sum(to_cosine))
                 places = (
                     self.nearest[rows],
                     torch.arange(stop - start, device=block.device),
@@ -119,10 +130,14 @@ class _Sweep:
             to_faces = None if self.to_faces is None else self.to_faces[rows]
             self.centres.pull_back(faces, block, to_faces, centre_factor if stop == count else None)
 
+    def _once(self, values: Tensor) -> Tensor:
+        """Every process has them, and the one that holds the row's class counts them."""
+        return values if self.held is None else values * self.held
+
     def _strip(self, cosines: Tensor, rows: slice) -> Tensor:
         """Adds these rows' loss, overwrites `cosines` with their gradient, and returns the target's."""
         others, scale, exact = self.formula.others, self.formula.scale, self.centres.exact
-        column, target = self.columns[rows, None], self.target[rows]
+        target = self.target[rows]
         plain = others is None and len(cosines) == 1
         if plain:
             logits = cosines[0].to(exact).mul_(scale)
@@ -134,21 +149,39 @@ class _Sweep:
             logits = shaped.detach() * scale
 
         own = target.detach() * scale
-        top = logits.scatter_(1, column, own).amax(1, keepdim=True)
-        chances = logits.sub_(top).exp_().scatter_(1, column, 0)
-        rest, own = chances.sum(1, keepdim=True), own - top
+        chances, top, rest, rescale = self._exponentials(logits, own, rows)
+        own = own - top
         whole = rest + own.exp()
         weights = 1 if self.weights is None else self.weights[rows, None]
         self.total += (weights * (whole.log() - own)).sum()
         factor = weights / whole
         if self.learns:
-            chances *= factor
+            chances *= factor if rescale is None else factor * rescale
             if plain:
                 cosines[0] = chances
             else:
                 pull_back(shaped, chances, self.sums)
                 cosines[:] = self.sums.pop(leaf, 0)
         return -rest * factor
+
+    def _exponentials(
+        self, logits: Tensor, own: Tensor, rows: slice
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """The other classes' exp(logit - top), in place; each row's top; and their sum. A shard's
+        exponentials are from its own top, and still need the factor that comes last."""
+        column = self.columns[rows, None]
+        if self.held is None:
+            top = logits.scatter_(1, column, own).amax(1, keepdim=True)
+            chances = logits.sub_(top).exp_().scatter_(1, column, 0)
+            return chances, top, chances.sum(1, keepdim=True), None
+        hidden = self.held[rows] | self.centres.idle
+        logits.scatter_(1, column, logits.gather(1, column).masked_fill_(hidden, -math.inf))
+        own_top = torch.maximum(logits.amax(1, keepdim=True), own)
+        chances = logits.sub_(own_top).exp_()
+        facts = torch.stack([own_top, chances.sum(1, keepdim=True)])[None]
+        tops, sums = self.team.joined(facts, self.team.size).unbind(1)
+        top = tops.amax(0)
+        return chances, top, (sums * (tops - top).exp()).sum(0), (own_top - top).exp()
 
     def gradients(self, factor: float) -> dict[Tensor, Tensor]:
         """Of the embeddings, and of whatever else the formula used."""
@@ -162,4 +195,4 @@ class _Sweep:
             else:
                 total.addcmul_(self.faces, to_norm / norm).mul_(factor)
             found[self.embeddings] = total + found[self.embeddings] if self.embeddings in found else total
-        return found
+        return {leaf: self.team.sum(total) for leaf, total in found.items()}
