@@ -111,7 +111,8 @@ class Network(Model):
                 yield from (self._embed_part(part, flip, pool, advance) for part in parts)
             return
         opener, path, options = self.origin
-        options = replace(options, precision=self.precision, preprocess=self.preprocess)
+        device = "cuda" if self.on_gpu else "cpu"
+        options = replace(options, device=device, precision=self.precision, preprocess=self.preprocess)
         work = partial(_embed_elsewhere, (opener, path, options), self.weights_hash, flip)
         for values in cluster.fan_out(work, parts, None, Needs(gpu=self.on_gpu)):
             advance(len(values))
@@ -142,8 +143,9 @@ class Network(Model):
     def weights_hash(self) -> object:
         return self.identity[0] if self.identity else None
 
-    def settle_precision(self, reader: ImageReader) -> None:
-        """bf16 where the CPU has it and it pays, if it gives nearly fp32's embeddings on a few faces."""
+    def settle_precision(self, reader: ImageReader | None) -> None:
+        """bf16 where the CPU has it and it pays, if it gives nearly fp32's embeddings on a few faces. With no
+        faces, another machine has tried that."""
         if self.precision == "fp32" or self._bf16:
             return
         asked, self.precision = self.precision, "fp32"
@@ -154,18 +156,20 @@ class Network(Model):
 
         if not cpu_has_bf16():
             return
-        crops, agrees = reader.crops(evenly(np.arange(len(reader)), TRIAL_IMAGES)), False
+        agrees = False
         # A graph may look like an IResNet and still differ, in its shapes too.
         with np.errstate(all="ignore"), suppress(RuntimeError, ValueError):
             quick = Bf16Net(folded)
-            exact, rough = unit_vectors(self.forward(crops)), unit_vectors(quick(self.scaled(crops)))
-            agrees = bool(
-                np.linalg.norm(rough - exact) <= MAX_BF16_ERROR * np.linalg.norm(exact - exact.mean(0))
-            )
+            agrees = reader is None or self._agrees_with(quick, reader)
         if agrees:
             self._bf16, self.precision, self.batch_size, self.threads = quick, "bf16", BATCH, quick.threads
         elif asked:
             note(f"In bf16, {self.path} gives other embeddings, so it runs in fp32.")
+
+    def _agrees_with(self, quick: Callable[[np.ndarray], np.ndarray], reader: ImageReader) -> bool:
+        crops = reader.crops(evenly(np.arange(len(reader)), TRIAL_IMAGES))
+        exact, rough = unit_vectors(self.forward(crops)), unit_vectors(quick(self.scaled(crops)))
+        return bool(np.linalg.norm(rough - exact) <= MAX_BF16_ERROR * np.linalg.norm(exact - exact.mean(0)))
 
     def _start_thread(self) -> None:
         if self._bf16:
@@ -186,7 +190,7 @@ class Network(Model):
 
 def _embed_elsewhere(origin: Origin, weights_hash: object, flip: bool, part: ImageReader) -> np.ndarray:
     model = _reopened(origin, weights_hash)
-    model.settle_precision(part)
+    model.settle_precision(None)
     if (model.weights_hash, model.precision) != (weights_hash, origin[2].precision):
         raise FacebenchError(
             f"A Ray worker has other weights for {origin[1]}, or cannot run it in {origin[2].precision}. "

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -13,14 +14,13 @@ from facebench.errors import FacebenchError, check_range
 from facebench.losses.base import ClassCounts, Loss
 from facebench.losses.engine.centres import Centres
 from facebench.losses.engine.cross_entropy import Formula, Replay, Rows, cross_entropy
-from facebench.losses.engine.shard import Shard
+from facebench.losses.engine.shard import KEEP_WHOLE, Shard
 from facebench.losses.partial_fc import ClassSampling
-from facebench.losses.trial import obstacle_to_tiling
+from facebench.losses.trial import obstacle_to_sharding, obstacle_to_tiling
 from facebench.runtime.progress import note
 from facebench.runtime.team import Team
 
 ALL = slice(None)
-KEEP_WHOLE = "Set `shardable = False` in its class, so that each process holds all the weights."
 
 
 class CosineLoss(Loss):
@@ -158,7 +158,10 @@ class CosineLoss(Loss):
             return True
         exact = torch.promote_types(weight.dtype, torch.float32)
         cosine = torch.linspace(0.3, -0.2, self.shard.classes, dtype=exact, device=weight.device)[None]
-        if not (obstacle := obstacle_to_tiling(self, _trial_logits, cosine)):
+        obstacle = obstacle_to_tiling(self, _trial_logits, cosine)
+        if not obstacle and not self.shard.whole:
+            obstacle = obstacle_to_sharding(partial(_trial_others, self), cosine)
+        if not obstacle:
             return True
         problem = f"The formula of {type(self).__name__} {obstacle}"
         remedy = "Keep running statistics in adapt_to_step(), and use only each row's own values."
@@ -203,6 +206,11 @@ def _halves(
 
 def _trial_logits(loss: CosineLoss, cosine: Tensor, labels: Tensor, norm: Tensor) -> Tensor:
     return torch.cat(_halves(loss, cosine.gather(1, labels), cosine, labels, norm), 1)
+
+
+def _trial_others(loss: CosineLoss, cosine: Tensor, labels: Tensor, classes: slice) -> Tensor:
+    norm, target = (cosine.new_full((1, 1), value) for value in (20.0, 0.1))
+    return _call(loss.others, cosine, labels, norm=norm, target=target, classes=classes)
 
 
 def _call(method: Callable[..., Tensor], cosine: Tensor, labels: Tensor, **offered: Tensor | slice) -> Tensor:

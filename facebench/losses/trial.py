@@ -1,4 +1,4 @@
-"""Whether a user's formula can be computed a few rows at a time."""
+"""Whether a user's formula can be computed a few rows, or a few classes, at a time."""
 
 import copy
 import math
@@ -38,6 +38,23 @@ def obstacle_to_tiling(loss: nn.Module, logits: Callable[..., Tensor], cosine: T
         return f"cannot be tried on a few rows ({type(error).__name__})"
     alike = all(torch.allclose(firsts[0], first, rtol=1e-6, atol=1e-7) for first in firsts[1:])
     return None if alike else "depends on the whole batch"
+
+
+@torch.no_grad()
+def obstacle_to_sharding(others: Callable[[Tensor, Tensor, slice], Tensor], like: Tensor) -> str | None:
+    """Why `others(cosine, labels, classes)` would change if it saw only some columns of the row `like`."""
+    cosine, half = 0.5 * (2.4 * torch.ones_like(like).cumsum(1)).sin(), like.shape[1] // 2
+    labels = like.new_zeros((1, 1), dtype=torch.long)
+    try:
+        with torch.random.fork_rng([like.device] if like.is_cuda else []):
+            whole, *parts = (
+                others(cosine[:, columns].clone(), labels, columns)
+                for columns in (slice(0, like.shape[1]), slice(0, half), slice(half, like.shape[1]))
+            )
+    except Exception as error:  # as above
+        return f"cannot be tried on some of the classes ({type(error).__name__})"
+    alike = torch.allclose(whole[:, 1:], torch.cat(parts, 1)[:, 1:], rtol=1e-5, atol=1e-6)
+    return None if alike else "looks across a row's classes"
 
 
 def _not_to_copy(loss: nn.Module, largest: int) -> dict[int, Any]:

@@ -34,6 +34,7 @@ class Needs:
     threads: int = 1
     gpu: bool = False
     memory: float = 0
+    alone: bool = False  # whether it must have its GPU to itself
 
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
@@ -83,16 +84,24 @@ class Cluster:
         self.cores_each, self.memory_each = (
             min(node.get(kind, 0) for node in nodes) for kind in ("CPU", "memory")
         )
-        self._remote: Any = ray.remote(max_calls=0)(_run_there)  # a GPU's worker is kept too
+        self._reusing: Any = ray.remote(max_calls=0)(_run_there)
+        self._afresh: Any = ray.remote(max_calls=1)(_run_there)
 
     def submit(self, needs: Needs, work: Callable[..., Any], *arguments: Any) -> Any:
         """It asks for no more than every machine has, or it might wait for ever."""
-        return self._remote.options(
-            num_cpus=min(needs.threads, self.cores_each),
-            num_gpus=int(needs.gpu),
-            memory=int(min(needs.memory, self.memory_each)) or None,
-            max_retries=RETRIES,
-        ).remote(__version__, Path.cwd(), cache_folder().absolute(), work, *arguments)
+        if needs.gpu and not self.gpus:
+            raise FacebenchError("The Ray cluster has no GPU. Add --device cpu, or leave out --ray.")
+        # A worker stays on the GPU that it first used, whichever Ray gives it next.
+        return (
+            (self._afresh if needs.gpu and needs.alone else self._reusing)
+            .options(
+                num_cpus=min(needs.threads, self.cores_each),
+                num_gpus=int(needs.gpu),
+                memory=int(min(needs.memory, self.memory_each)) or None,
+                max_retries=RETRIES,
+            )
+            .remote(__version__, Path.cwd(), cache_folder().absolute(), work, *arguments)
+        )
 
     def fan_out(
         self, work: Callable[..., Any], tasks: Iterable[Any], workers: int | None, needs: Needs | None = None

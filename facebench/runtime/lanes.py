@@ -79,7 +79,7 @@ class _Processes:
         return pool.submit(work, *arguments)
 
     def outcome(self, lane: int, future: Future[Any]) -> Any:
-        if not isinstance(future.exception(), BrokenExecutor):
+        if not isinstance(future.exception(), BrokenExecutor | SystemExit):
             return future.result()
         self._pools.pop(lane)[0].shutdown()
         return Died()

@@ -105,6 +105,10 @@ class _Joined(torch.autograd.Function):
         return gradient[ctx.rows] * ctx.size, None, None
 
 
+def joins_a_team(node: torch.autograd.graph.Node) -> bool:
+    return node.name() == f"{_Joined.__name__}Backward"
+
+
 @dataclass(frozen=True)
 class Seat:
     """A process's place in a team that is yet to meet."""

@@ -56,20 +56,22 @@ def choose_lanes(jobs: list[Job], device: str, workers: int | None) -> Lanes:
     workers = workers or (
         max(1, int(min(cores, USABLE_MEMORY * room, len(jobs)))) if on_cpu else len(devices)
     )
-    needs = Needs(max(1, min(cores // workers, most_threads)), device == "cuda", memory * on_cpu)
+    needs = Needs(max(1, min(cores // workers, most_threads)), device == "cuda", memory * on_cpu, alone=True)
     return Lanes([devices[n % len(devices)] for n in range(workers)], needs)
 
 
 def run_jobs(jobs: list[Job], names: list[str], lanes: Lanes) -> None:
     """Progress counts steps, and one more for each job's scoring."""
     shares = [job.steps * (not job.trained) for job in jobs]
+    for job in jobs:
+        job.folder.failure_file.unlink(missing_ok=True)
     counted, finished = [0] * len(jobs), 0
     reports = in_lanes(partial(work, threads=lanes.needs.threads), jobs, lanes.devices, lanes.needs)
     with progress("Steps", sum(shares) + len(jobs)) as advance, closing(reports):
         for running, ended in reports:
             reached = {n: min(shares[n], _step_reached(jobs[n])) for n in running}
             for n, outcome in ended.items():
-                if isinstance(outcome, Died):
+                if isinstance(outcome, Died) and not jobs[n].folder.failure():
                     jobs[n].folder.fail(DIED)
                 if failure := jobs[n].folder.failure():
                     note(f"{names[n]} failed: {failure['reason']}")

@@ -1,6 +1,7 @@
 """One job, in a worker process: train, then score."""
 
 import errno
+import os
 import shutil
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
@@ -52,11 +53,13 @@ def work(job: Job, device: str, threads: int) -> None:
             folder.fail(str(error).partition(". ")[0] + ".", diverged=True)  # its remedy is for `train`
         except FacebenchError as error:
             folder.fail(str(error))
-        except (Exception, SystemExit) as error:  # a user's own loss may raise anything
+        except Exception as error:  # a user's own loss may raise anything
             if isinstance(error, OSError) and error.errno in NO_ROOM:
                 raise
             traceback.print_exc(file=log)
             folder.fail(f"{type(error).__name__}: {error}")
+            if device.startswith("cuda"):  # whose errors stick to a process, and would fail its later jobs
+                os._exit(1)
 
 
 def _check_unchanged(job: Job) -> None:

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Generator, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -132,7 +132,13 @@ def _from_workers(
         multiprocessing_context="fork" if sys.platform == "linux" else "spawn",
         generator=torch.Generator(),  # or starting the loader would draw from the training's own stream
     )
-    for decoded in loader:
-        if isinstance(decoded, FacebenchError):
-            raise decoded
-        yield crops.batch(decoded)
+    stream: Any = iter(loader)
+    try:
+        for decoded in stream:
+            if isinstance(decoded, FacebenchError):
+                raise decoded
+            yield crops.batch(decoded)
+    finally:  # they ignore the SIGTERM by which Python would end them at its exit
+        stream._shutdown_workers()
+        for worker in stream._workers:
+            worker.kill()

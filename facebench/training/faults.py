@@ -9,6 +9,7 @@ from facebench.errors import FacebenchError
 from facebench.runtime.devices import is_out_of_memory
 
 CARRY_ON = "Give the command again to carry on from the last checkpoint"
+QUOTED = 400  # characters of torch's own message
 
 
 class LostPeerError(FacebenchError):
@@ -16,21 +17,28 @@ class LostPeerError(FacebenchError):
 
 
 @contextmanager
-def explained(device: torch.device) -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        text = str(error)
+        text = " ".join(str(error).split())
         if is_out_of_memory(error):
             raise FacebenchError(
-                f"{device} ran out of memory. Split each batch with --accumulate, or lower --batch-size; "
-                "with many classes, add --sample-rate or --devices."
+                "Training ran out of memory. Split each batch with --accumulate, or lower --batch-size; with "
+                "many classes, add --sample-rate or --devices."
             ) from None
-        if "DataLoader worker" in text or "shared memory" in text:
+        if "DataLoader worker" in text:
             raise FacebenchError(
-                f"A loader process failed, most often for lack of memory or of room in /dev/shm "
-                f"({text[:200]}). {CARRY_ON}, with fewer --workers."
+                "A loader process failed, most often for lack of memory or of room in /dev/shm "
+                f"({text[-QUOTED:]}). {CARRY_ON}, with fewer --workers."
+            ) from None
+        if "find_unused_parameters" in text:
+            raise FacebenchError(
+                "The backbone has a parameter that gets no gradient, which several processes cannot train. "
+                "Remove it, or set its requires_grad to False."
             ) from None
         if isinstance(error, torch.distributed.DistError) or "gloo/transport" in text:
-            raise LostPeerError(f"Lost touch with another process of this training. {CARRY_ON}.") from None
+            raise LostPeerError(
+                f"The processes of this training cannot reach each other ({text[:QUOTED]}). {CARRY_ON}."
+            ) from None
         raise

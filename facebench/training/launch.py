@@ -37,14 +37,14 @@ def launch(member: Callable[[Seat], Result], size: int) -> Result:
                     if time.monotonic() > deadline:
                         break
     errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
-    for error in errors:
-        if not isinstance(error, LostPeerError):
-            raise error
-    if errors or deadline:
+    causes = [error for error in errors if not isinstance(error, LostPeerError)]
+    if not causes and any(isinstance(outcome, Died) for outcome in outcomes.values()):
         raise FacebenchError(
             f"A training process died, most often for lack of memory. {CARRY_ON}, "
             "with fewer --devices or --workers."
         )
+    if errors:
+        raise (causes or errors)[0]
     return outcomes[0]
 
 

@@ -119,8 +119,11 @@ def fit(
                 "seconds": round(last["seconds"] + elapsed, 3),
             }
             if validate and validation:
-                last["validation"] = team.from_leader(lambda: validation.score(backbone, device))
-                note(f"Step {step:,}: {_headlines(last['validation'])}")
+                if (figures := team.from_leader(lambda: validation.score(backbone, device, stops))) is None:
+                    save = stop = True
+                else:
+                    last["validation"] = figures
+                    note(f"Step {step:,}: {_headlines(figures)}")
             if log:
                 log.write(last)
             loss_sum.zero_()
@@ -137,6 +140,8 @@ def fit(
                 note(f"Stopped at step {step:,}, with a checkpoint. Give the same command to carry on.")
                 stops.append(signal.SIGTERM)  # for a process that was not signalled itself
                 break
+    if validation and total and "validation" not in last:  # the last one gave way to a stop
+        last["validation"] = team.from_leader(lambda: validation.score(backbone, device))
     return last
 
 

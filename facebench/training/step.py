@@ -39,7 +39,10 @@ class Stepper:
         self.forward = torch.compile(net, dynamic=False) if acceleration.compiled else net
 
     def own_rows(self, rows: np.ndarray) -> np.ndarray:
-        return rows.reshape(-1, self.part_size)[:, self.team.share(self.part_size)].ravel()
+        places = np.arange(self.part_size)
+        if self.config.sampler == "pk":  # dealt out, or batch norm might see one person, and erase who it is
+            places = np.argsort(places % self.team.size, kind="stable")
+        return rows.reshape(-1, self.part_size)[:, places[self.team.share(self.part_size)]].ravel()
 
     def __call__(self, pixels: Tensor, labels: Tensor, step: int, rate: float, loss_sum: Tensor) -> None:
         """`rate` is the share of the peak learning rate. The loss is added to `loss_sum`."""
@@ -66,6 +69,8 @@ class Stepper:
                 self._seed(step, team.rank + 1, number)
             loss_sum += value.detach()
 
+        if team.size > 1 and self.scaler.is_enabled():
+            self._share_overflow()
         if config.clip:
             for optimizer in self.optimizers:
                 self.scaler.unscale_(optimizer)
@@ -77,6 +82,13 @@ class Stepper:
         self.backbone.zero_grad()
         self.loss.zero_grad()
         self.loss.after_step()
+
+    def _share_overflow(self) -> None:
+        """Or one shard's process alone would skip the step, and the copies of the backbone would part."""
+        parameters = (p for group in self.optimizers[0].param_groups for p in group["params"])
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        zero_or_nan = self.team.sum(torch.stack([(gradient * 0).sum() for gradient in gradients]).sum())
+        next(gradient for gradient in gradients if not gradient.is_sparse).add_(zero_or_nan)
 
     def _seed(self, *numbers: int) -> None:
         torch.manual_seed(int(np.random.SeedSequence([self.config.seed, *numbers]).generate_state(1)[0]))

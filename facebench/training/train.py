@@ -43,6 +43,7 @@ from facebench.training.validation import Validation
 from facebench.version import __version__
 
 MAX_DEFAULT_WORKERS = 12
+FEW_FOR_BATCH_NORM = 16
 
 
 def train(
@@ -78,7 +79,7 @@ def _take_part(
     loss = recipe.loss.replace(":", "-") + "-broadface" * bool(recipe.broadface)
     run, training = Run(Path(output or f"runs/{data.path.stem}-{loss}")), identify(recipe, data, start)
     device = device_for(settings.device, seat.local_rank) if seat else None
-    with seated(seat, device or torch.device("cpu")) as team, silenced(not team.leads):
+    with explained(), seated(seat, device or torch.device("cpu")) as team, silenced(not team.leads):
         if any(other != training for other in team.everyones(training)):
             raise FacebenchError(
                 "The processes were given different manifests or options. Give all the same; or, to train "
@@ -89,7 +90,7 @@ def _take_part(
                 note(f"{run.folder} has finished, so nothing is validated. Score it with `facebench report`.")
             return summarise(run, record, up_to_date=True)
         device = device or pick_device(settings.device)
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), explained(device):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             return _train(run, recipe, data, start, settings, device, team)
 
 
@@ -113,6 +114,8 @@ def _train(
         raise FacebenchError(
             f"{team.size} processes share each batch, and each needs two images. Raise --batch-size."
         )
+    if team.size > 1 and own_part < FEW_FOR_BATCH_NORM:
+        note(f"Batch norm will see only {own_part} images at a time, which may cost accuracy.")
     steps = config.total_steps(sampler.steps_per_epoch)
     validation = None
     if settings.validates:
@@ -161,7 +164,7 @@ def _train(
             "format_version": FORMAT_VERSION,
             **training,
             "acceleration": asdict(acceleration),
-            "processes": team.size,
+            "processes": list(dict.fromkeys([*(record.get("processes", [1]) if record else []), team.size])),
             "versions": {"facebench": __version__, "torch": torch.__version__},
             "outcome": None,
         }

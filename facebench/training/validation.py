@@ -54,8 +54,17 @@ class Validation:
             if overlap:
                 note(f"{label}: {overlap:,} images that are trained on are left out of the validation.")
 
-    def score(self, backbone: nn.Module, device: torch.device) -> dict[str, float | None]:
-        """Figures by names such as heldout/tail/rank1 and pairs/all/tar@0.001."""
+    def score(
+        self, backbone: nn.Module, device: torch.device, stops: Sequence[int] = ()
+    ) -> dict[str, float | None] | None:
+        """Figures by names such as heldout/tail/rank1 and pairs/all/tar@0.001. None once there are `stops`:
+        a checkpoint cannot wait for it."""
+
+        def give_way(*_: object) -> None:
+            if stops:
+                raise InterruptedError
+
+        hook = backbone.register_forward_pre_hook(give_way)
         model = TorchModel(Path("the backbone"), backbone.eval(), device)
         figures: dict[str, float | None] = {}
         try:
@@ -66,6 +75,9 @@ class Validation:
                     for figure in part.figures:
                         far = "" if figure.far is None else f"@{figure.far:g}"
                         figures[f"{name}/{figure.group}/{figure.metric}{far}"] = figure.value
+        except InterruptedError:
+            return None
         finally:
+            hook.remove()
             backbone.train()
         return figures

@@ -2,6 +2,8 @@
 
 import copy
 import os
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,9 @@ import torch
 import facebench
 from facebench import losses
 from facebench.training import batches
+from facebench.training.launch import launch
+from tests.builders import start_and_wait
+from tests.losses.test_sharding import compare
 
 DEVICE = os.environ.get("FACEBENCH_TEST_DEVICE", "cuda")
 pytestmark = [
@@ -58,6 +63,7 @@ def tar(run, **options):
         {"compile": True, "broadface": 64},
         {"workers": 2},
         pytest.param({"devices": 2, "broadface": 64}, marks=several),
+        pytest.param({"devices": 2, "precision": "fp16", "sample_rate": 0.9, "compile": True}, marks=several),
     ],
     ids=str,
 )
@@ -69,6 +75,23 @@ def test_training_learns_and_scores_as_on_the_cpu(drawn, monkeypatch, options):
     run = facebench.train(drawn.split, "run", epochs=10, **recipe, **options)
     assert tar(run, device=DEVICE) > tar(untrained, device=DEVICE) + 0.1
     assert tar(run, device=DEVICE) == pytest.approx(tar(run, device="cpu"), abs=0.02)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_sharded_losses_equal_one_gpus():
+    assert launch(partial(compare, kind="cuda"), 2) == [[], []]
+
+
+def test_a_checkpoint_carries_on(drawn):
+    options = {"preset": "cpu", "batch_size": 32, "epochs": 10, "broadface": 64, "device": DEVICE}
+    flags = [word for name, value in options.items() for word in ("--" + name.replace("_", "-"), value)]
+    process = start_and_wait(
+        ["train", drawn.split, "-o", "run", *flags], Path("run/checkpoint.safetensors").exists
+    )
+    process.kill()
+    process.communicate()
+    resumed, whole = (facebench.train(drawn.split, name, **options) for name in ("run", "whole"))
+    assert not resumed.up_to_date and resumed.final_loss == pytest.approx(whole.final_loss, abs=3)
 
 
 def test_a_study_runs_an_iresnet_on_every_gpu(drawn, tmp_path):

@@ -1,6 +1,9 @@
 """Samplers, accumulation, sampled classes, validation and logs, through `train`."""
 
 import json
+import os
+import signal
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import facebench
 from facebench import FacebenchError
+from facebench.embed.torch_model import TorchModel
 from facebench.training import batches
 from tests.builders import save_noise
 from tests.training.test_train import QUICK, assert_same_weights, log_of
@@ -138,3 +142,20 @@ def test_the_queue_is_in_the_checkpoint(drawn):
     assert run.run.name == "quarter-adacm-broadface"
     assert load_file(run.run / "checkpoint.safetensors")["loss.embeddings"].any(1).sum() == 7 * 16
     assert json.loads((run.run / "run.json").read_text())["config"]["broadface"] == 200
+
+
+def test_a_validation_gives_way_to_a_stop_and_the_last_is_made_up(drawn, monkeypatch):
+    forward = TorchModel.forward
+
+    def interrupted(self, crops):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.2)
+        return forward(self, crops)
+
+    options = {"steps": 2, "batch_size": 16, "validate": "heldout", "device": "cpu"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TorchModel, "forward", interrupted)
+        facebench.train(drawn.split, "run", **options)
+    assert "validation" not in log_of("run")[-1] and Path("run/checkpoint.safetensors").exists()
+    resumed, whole = (facebench.train(drawn.split, name, **options) for name in ("run", "whole"))
+    assert resumed.validation == whole.validation

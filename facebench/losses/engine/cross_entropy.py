@@ -118,7 +118,7 @@ class _Sweep:
                 to_target[part] = self._strip(block[:, top - start : part.stop - start], part)
             if not self.learns:
                 continue
-            pull_back(self.target, self._once(to_target), self.sums)
+            pull_back(self.target, self._once(to_target), self.sums, self.held is not None)
             if (to_cosine := self.sums.pop(self.cosine, None)) is not None:
                 to_cosine = self._once(self.team.sum(to_cosine))
                 places = (
@@ -160,7 +160,7 @@ class _Sweep:
             if plain:
                 cosines[0] = chances
             else:
-                pull_back(shaped, chances, self.sums)
+                pull_back(shaped, chances, self.sums, self.held is not None)
                 cosines[:] = self.sums.pop(leaf, 0)
         return -rest * factor
 

@@ -6,20 +6,22 @@ import torch
 from torch import Tensor
 
 from facebench.errors import FacebenchError
+from facebench.losses.engine.shard import KEEP_WHOLE
+from facebench.runtime.team import joins_a_team
 
 
-def pull_back(output: Tensor, gradient: Tensor, sums: dict[Tensor, Tensor]) -> None:
+def pull_back(output: Tensor, gradient: Tensor, sums: dict[Tensor, Tensor], sharded: bool) -> None:
     """Add to `sums` the gradient of every leaf that `output` depends on, so that none can be overlooked."""
     if not output.requires_grad:
         return
-    leaves = _leaves(output)
+    leaves = _leaves(output, sharded)
     parts = torch.autograd.grad(output, leaves, gradient, retain_graph=True, allow_unused=True)
     for leaf, part in zip(leaves, parts, strict=True):
         if part is not None:
             sums[leaf] = sums[leaf] + part if leaf in sums else part
 
 
-def _leaves(output: Tensor) -> list[Tensor]:
+def _leaves(output: Tensor, sharded: bool) -> list[Tensor]:
     nodes: list[Any] = [torch.autograd.graph.get_gradient_edge(output).node]
     seen = set(nodes)
     for node in nodes:
@@ -27,6 +29,8 @@ def _leaves(output: Tensor) -> list[Tensor]:
             if following is not None and following not in seen:
                 seen.add(following)
                 nodes.append(following)
+    if sharded and any(map(joins_a_team, nodes)):  # which expects a whole gradient, not a shard's part
+        raise FacebenchError(f"The formula has a gradient through a value from the whole batch. {KEEP_WHOLE}")
     return [node.variable for node in nodes if hasattr(node, "variable")]
 
 

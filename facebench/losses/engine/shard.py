@@ -6,6 +6,8 @@ from torch import Tensor
 
 from facebench.runtime.team import ALONE, Team
 
+KEEP_WHOLE = "Set `shardable = False` in its class, so that each process holds all the weights."
+
 
 @dataclass(frozen=True)
 class Shard:
