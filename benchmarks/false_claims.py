@@ -73,7 +73,7 @@ def probe_study(rng: np.random.Generator, design: Design):
             # Most probes fare alike in every run.
             own = np.where(rng.random(len(people)) < 0.15, rng.random(len(people)), chances)
             hits = own < ease[loss, people] + luck(rng, design, loss)
-            replicates = shaken(hits.mean(), units.noise(hits, probes)) if design.one_test else None
+            replicates = shaken(hits.mean(), units.noise(hits, probes))
             figure = Figure(
                 "rank1", hits.mean(), details={"probes": len(hits)}, replicates=lambda r=replicates: r
             )

@@ -50,6 +50,14 @@ def test_the_config_file_example(drawn):
     assert (config["sampler"], config["loss_options"]["margin"]) == ("sqrt", 0.4)
 
 
+def test_the_study_example(drawn, monkeypatch):
+    Path("study.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
+    )
+    monkeypatch.setenv("FACES", str(drawn.manifest))
+    assert facebench.study("study.toml", dry_run=True).estimate["runs"] == 5 * 3 * 5
+
+
 def test_every_loss_and_its_options_are_documented():
     page = (ROOT / "docs/losses.md").read_text()
     assert [

@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtri, stdtrit
 
 SMALLEST_P = 1e-12
+TRUSTED_SHARE = 0.5  # of the bootstrap's variance, which is often too large for a difference in TAR
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,18 @@ class Mean:
         values, count = np.array([draw.value for draw in draws]), len(draws)
         if count < 2:
             return cls(float(values[0]), 1, np.inf, 0.0)
-        # Counts are whole numbers, so a few seeds may tie by chance.
-        spread = max(values.var(ddof=1), np.mean([draw.slack**2 for draw in draws]))
-        shared = 0.0
+        shared = unshared = 0.0
         if len(known := [draw for draw in draws if draw.replicates is not None]) > 1:
             covariance = np.cov([draw.replicates for draw in known])
             alike = np.array([[one.test == other.test for one in known] for other in known])
             # Tests that differ by a few images have unpaired replicates, so the most they could share counts.
             most = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
-            shared = np.where(alike, covariance, most * one_source).sum() - covariance.trace()
-        return cls(float(values.mean()), count, float(spread / count), max(0.0, shared / count / (count - 1)))
+            between = np.where(alike, covariance, most * one_source).sum() - covariance.trace()
+            shared = max(0.0, between / count / (count - 1))
+            unshared = covariance.diagonal().mean() - shared
+        # A few seeds may agree by chance, more closely than one trial or the test's own noise allows.
+        floor = max(np.mean([draw.slack**2 for draw in draws]), TRUSTED_SHARE * unshared)
+        return cls(float(values.mean()), count, float(max(values.var(ddof=1), floor) / count), float(shared))
 
     @property
     def error(self) -> float:

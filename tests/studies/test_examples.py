@@ -49,6 +49,7 @@ def stand_ins(drawn, tmp_path_factory):
             for p in range(100)
         ]
         Path("pairs.txt").write_text("\n".join(["10\t5", *lines]))
+        Path("peopleDevTest.txt").write_text("P100\t3\n")
         Path("peopleDevTrain.txt").write_text("".join(f"P{p}\t3\n" for p in range(100)))
         write_crops("IJBC/loose_crop", write_pack(subjects=100).faces.name, faces)
         probes, lists, _ = write_lists()

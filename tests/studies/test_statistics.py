@@ -73,7 +73,7 @@ def test_tests_that_differ_by_an_image_are_not_fresh_draws():
         for test in (lambda seed: 0, lambda seed: seed)
     )
     assert Mean.of(other, one_source=True).reach(0.05) == pytest.approx(Mean.of(same).reach(0.05))
-    assert Mean.of(same).p_value() > 0.2 > 0.001 > Mean.of(other).p_value()
+    assert Mean.of(same).p_value() > 0.2 > 0.05 > Mean.of(other).p_value()
 
 
 def test_a_failure_in_a_seed_that_lacks_the_group():
@@ -88,3 +88,9 @@ def test_a_loss_that_failed_somewhere_is_not_called_level():
     assert findings({"differences": against_first(*lines[:3]), "baseline": "a"}) == [
         "No detectable difference from a: b."
     ]
+
+
+def test_seeds_that_agree_better_than_their_tests_allow_prove_nothing():
+    noise = np.random.default_rng(0).normal(0, 0.01, (5, 2000))
+    draws = [Draw(0.005 + 1e-5 * seed, seed, noise[seed], 0) for seed in range(5)]
+    assert Mean.of(draws).error == pytest.approx(0.01 / np.sqrt(10), rel=0.05)

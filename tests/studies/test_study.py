@@ -205,7 +205,7 @@ def test_shared_axes_are_compared_within_their_setting(write_study):
     assert {row["value"] for row in done.differences if row["train.steps"] == 0} - {None} == {0}
     untrained, trained = (
         load_file(f"out/{cell['run']}/model.safetensors")["3.weight"]
-        for cell in (done.cells[0], done.cells[2])
+        for cell in (done.cells[0], done.cells[4])
     )
     assert not np.array_equal(untrained, trained)
 
