@@ -48,11 +48,11 @@ class Mean:
             # Tests that differ by a few images have unpaired replicates, so the most they could share counts.
             most = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
             between = np.where(alike, covariance, most * one_source).sum() - covariance.trace()
-            shared = max(0.0, between / count / (count - 1))
-            unshared = covariance.diagonal().mean() - shared
+            shared = max(0.0, float(between) / count / (count - 1))
+            unshared = float(covariance.diagonal().mean()) - shared
         # A few seeds may agree by chance, more closely than one trial or the test's own noise allows.
-        floor = max(np.mean([draw.slack**2 for draw in draws]), TRUSTED_SHARE * unshared)
-        return cls(float(values.mean()), count, float(max(values.var(ddof=1), floor) / count), float(shared))
+        floor = max(float(np.mean([draw.slack**2 for draw in draws])), TRUSTED_SHARE * unshared)
+        return cls(float(values.mean()), count, max(float(values.var(ddof=1)), floor) / count, shared)
 
     @property
     def error(self) -> float:
