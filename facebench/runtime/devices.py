@@ -7,6 +7,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from facebench.errors import FacebenchError
+from facebench.runtime.workers import core_count
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -42,6 +43,11 @@ def every_one_of(device: torch.device) -> list[torch.device]:
     if device.type != "cuda" or device.index is not None:
         return [device]
     return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+
+
+def usable_cores() -> int:
+    """Within the container's quota and OMP_NUM_THREADS."""
+    return min(core_count(), torch.get_num_threads())
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -11,11 +11,10 @@ import torch
 from facebench.errors import check_choice
 from facebench.runs.run import Run
 from facebench.runtime.cluster import Died, Needs, current_cluster
-from facebench.runtime.devices import every_one_of, pick_device
+from facebench.runtime.devices import every_one_of, pick_device, usable_cores
 from facebench.runtime.lanes import in_lanes
 from facebench.runtime.memory import machine_memory
 from facebench.runtime.progress import note, progress
-from facebench.runtime.workers import core_count
 from facebench.studies.cost import memory_bytes
 from facebench.studies.plan import Job
 from facebench.studies.work import work
@@ -51,7 +50,7 @@ def choose_lanes(jobs: list[Job], device: str, workers: int | None) -> Lanes:
         cores, most_threads, devices, room = cluster.cores, int(cluster.cores_each), [device], math.inf
         workers = workers or (None if on_cpu else cluster.gpus)
     else:
-        cores = most_threads = min(core_count(), torch.get_num_threads())
+        cores = most_threads = usable_cores()
         devices, room = list(map(str, every_one_of(torch.device(device)))), machine_memory() / memory
     workers = workers or (
         max(1, int(min(cores, USABLE_MEMORY * room, len(jobs)))) if on_cpu else len(devices)
@@ -63,7 +62,7 @@ def choose_lanes(jobs: list[Job], device: str, workers: int | None) -> Lanes:
 def run_jobs(jobs: list[Job], names: list[str], lanes: Lanes) -> None:
     """Progress counts steps, and one more for each job's scoring."""
     shares = [job.steps * (not job.trained) for job in jobs]
-    for job in jobs:
+    for job in jobs:  # or a death would be put down to the last call's failure
         job.folder.failure_file.unlink(missing_ok=True)
     counted, finished = [0] * len(jobs), 0
     reports = in_lanes(partial(work, threads=lanes.needs.threads), jobs, lanes.devices, lanes.needs)

@@ -9,13 +9,11 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from facebench.errors import FacebenchError
 from facebench.runtime.cluster import Died, Needs
+from facebench.runtime.devices import usable_cores
 from facebench.runtime.lanes import in_lanes
 from facebench.runtime.team import Seat
-from facebench.runtime.workers import core_count
 from facebench.training.faults import CARRY_ON, LostPeerError
 
 Result = TypeVar("Result")
@@ -26,7 +24,7 @@ SECONDS_TO_HEAR_THE_REST = 3
 def launch(member: Callable[[Seat], Result], size: int) -> Result:
     """The leader's result. They meet in a file, so no port is chosen."""
     outcomes: dict[int, Any] = {}
-    threads, deadline = max(1, min(core_count(), torch.get_num_threads()) // size), None
+    threads, deadline = max(1, usable_cores() // size), None
     with tempfile.TemporaryDirectory() as folder:
         seats = [Seat(rank, size, rank, Path(folder, "meeting").as_uri()) for rank in range(size)]
         with closing(in_lanes(_sit, [member] * size, seats, Needs(threads))) as lanes:
