@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from facebench.backbones.iresnet import IResNet
 from facebench.backbones.mobilefacenet import MobileFaceNet
 from facebench.backbones.small import SmallNet
+from facebench.backbones.tiny import TinyNet
 from facebench.runtime.plugins import is_plugin, resolve
 
 IRESNETS = {
@@ -17,6 +18,7 @@ IRESNETS = {
     "iresnet100": (3, 13, 30, 3),
 }
 BACKBONES: dict[str, Callable[[int], nn.Module]] = {
+    "tiny": TinyNet,
     "small": SmallNet,
     "mobilefacenet": MobileFaceNet,
     **{name: partial(IResNet, depths) for name, depths in IRESNETS.items()},

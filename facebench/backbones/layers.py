@@ -10,6 +10,11 @@ def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: i
     return [convolution, nn.BatchNorm2d(outputs)]
 
 
+def shrunk(images: Tensor, side: int) -> Tensor:
+    """For a net with a `working_size`. The trainer saves time by loading crops at that size already."""
+    return functional.avg_pool2d(images, images.shape[-1] // side) if images.shape[-1] > side else images
+
+
 class PReLU(nn.PReLU):
     """torch's own backward pass is not vectorised on a CPU, where it takes a sixth of an uncompiled step."""
 

@@ -1,9 +1,8 @@
 """A small residual net that two CPU cores can train in minutes."""
 
 from torch import Tensor, nn
-from torch.nn import functional
 
-from facebench.backbones.layers import conv_norm
+from facebench.backbones.layers import conv_norm, shrunk
 
 WIDTHS = (32, 64, 128)
 
@@ -21,7 +20,6 @@ class Halving(nn.Module):
 
 
 class SmallNet(nn.Module):
-    # It averages a crop down to this size itself; the trainer saves time by loading crops at it.
     working_size = 56
 
     def __init__(self, dim: int) -> None:
@@ -36,6 +34,4 @@ class SmallNet(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[-1] > self.working_size:
-            x = functional.avg_pool2d(x, x.shape[-1] // self.working_size)
-        return self.layers(x)
+        return self.layers(shrunk(x, self.working_size))

@@ -64,7 +64,7 @@ def train(
     ] = None,
     init: Annotated[Path | None, _in(RECIPE, "Start from this run's backbone, or from a model.pt.")] = None,
     backbone: Annotated[
-        str | None, _in(RECIPE, "small, mobilefacenet, iresnet18, 34, 50 or 100, or my_module:MyNet.")
+        str | None, _in(RECIPE, "tiny, small, mobilefacenet, iresnet18, 34, 50 or 100, or my_module:MyNet.")
     ] = None,
     dim: Annotated[int | None, _in(RECIPE, "The embedding's length.")] = None,
     epochs: Annotated[int | None, _in(RECIPE, "Passes over the images.")] = None,

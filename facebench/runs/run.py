@@ -11,6 +11,7 @@ from facebench.errors import FacebenchError
 from facebench.manifest.digests import digests_of
 from facebench.manifest.schema import with_columns
 from facebench.manifest.store import Manifest, read_manifest, rebase, write_manifest
+from facebench.version import __version__
 
 FORMAT_VERSION = 2
 # How every run of format 1 was trained.
@@ -88,6 +89,13 @@ class Run:
                 f"{self.folder} is not a run: it has no readable run.json. Make one with `facebench train`."
             ) from None
         return record
+
+    def begun_by(self) -> str:
+        """The version of facebench that started it, or would."""
+        if not self.record_file.exists():
+            return __version__
+        record = self.record()
+        return str(record.get("begun_by") or record["versions"]["facebench"])
 
     def finished_record(self) -> dict[str, Any]:
         if not (record := self.record())["outcome"]:

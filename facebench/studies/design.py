@@ -28,7 +28,7 @@ from facebench.studies.axes import (
 from facebench.studies.datasets import Source
 from facebench.studies.exams import OWN_ROLES, Exam, read_exams
 from facebench.studies.reading import as_list, as_table, checked, option_kinds, within
-from facebench.training.config import TrainConfig
+from facebench.training.config import TrainConfig, preset_as_of
 from facebench.training.options import default_preset, settle
 from facebench.training.outcome import identify_recipe
 
@@ -65,9 +65,10 @@ class Design:
     fractions: list[Fraction | None]  # [None] for no split
     seeds: list[int]
     exams: list[Exam]
+    begun_by: str  # the version of facebench whose presets it has
 
 
-def read_design(path: Path, changes: Options, device: str) -> Design:
+def read_design(path: Path, changes: Options, device: str, begun_by: str) -> Design:
     document = read_toml(path, 'losses = ["cosface", "adacm"]')
     with within(str(path)), torch.random.fork_rng([]):
         for name, value in as_stored(changes).items():
@@ -79,7 +80,7 @@ def read_design(path: Path, changes: Options, device: str) -> Design:
         with within("seeds"):
             seeds = _read_seeds(document.get("seeds", DEFAULT_SEEDS))
         fractions = _read_fractions(document)
-        variants = _read_variants(document, path.parent, device, len(seeds) * len(fractions))
+        variants = _read_variants(document, path.parent, device, begun_by, len(seeds) * len(fractions))
         names = list(dict.fromkeys(variant.arm.name for variant in variants))
         baseline = checked("baseline", document.get("baseline", names[0]), str)
         if len(alike := [name for name in names if canonical_name(name) == canonical_name(baseline)]) == 1:
@@ -100,7 +101,7 @@ def read_design(path: Path, changes: Options, device: str) -> Design:
             )
         exams = read_exams(document.get("tests", {}), path.parent, source, splits_are_tests=bool(train_on))
         title = checked("title", document.get("title", path.stem), str)
-    return Design(title, source, train_on, variants, baseline, fractions, seeds, exams)
+    return Design(title, source, train_on, variants, baseline, fractions, seeds, exams, begun_by)
 
 
 def _change(document: Options, name: str, value: Any) -> None:
@@ -158,7 +159,9 @@ def _try_loss(recipe: TrainConfig) -> None:
             raise
 
 
-def _read_variants(document: Options, base: Path, device: str, cells_each: int) -> list[Variant]:
+def _read_variants(
+    document: Options, base: Path, device: str, begun_by: str, cells_each: int
+) -> list[Variant]:
     with within("[split]"):
         splitting = as_table(document.get("split") or {}, SPLIT_OPTIONS)
         split_points = points(splitting)
@@ -177,10 +180,10 @@ def _read_variants(document: Options, base: Path, device: str, cells_each: int) 
         for arm in arms:
             with within(labelled(arm.name, train_point)):
                 options = training_options(arm, shared | train_point, base)
-                recipe, settings, start = settle({"preset": default_preset(device)} | options)
+                options["preset"] = preset_as_of(begun_by, options.get("preset", default_preset(device)))
+                recipe, settings, start = settle(options)
                 _try_loss(recipe)
                 stamp = identify_recipe(recipe, start) | {"machine": [settings.precision, settings.compile]}
-            options["preset"] = recipe.preset
             for split_point in split_points:
                 setting = {f"split.{name}": value for name, value in split_point.items()}
                 setting |= {f"train.{name}": value for name, value in train_point.items()}

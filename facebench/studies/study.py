@@ -21,11 +21,13 @@ from facebench.studies.gathering import cell_row, gather, name_of
 from facebench.studies.method import describe_method, machines
 from facebench.studies.plan import Cell, check_jobs, jobs_of, plan_cells
 from facebench.studies.running import choose_device, choose_lanes, run_jobs
+from facebench.version import __version__
 
 if TYPE_CHECKING:
     import pandas
 
 RECORD = "study.json"
+FIRST_VERSION = "0.5.0"  # the only one whose records do not name it
 MAX_WORKERS = 1024
 # Of LFW with SCRFD-500M: docs/performance.md.
 ALIGNING_SECONDS, CROP_BYTES = 1.5e-3, 7000
@@ -50,6 +52,7 @@ class Study:
     estimate: Row | None = None  # of a dry run
     up_to_date: bool = False  # nothing needed doing
     format_version: int = FORMAT_VERSION
+    begun_by: str = __version__  # whose presets it keeps
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -75,9 +78,9 @@ def study(
     check_range("--workers", workers, 1, MAX_WORKERS)
     with on_ray(ray):
         device = choose_device(device)
-        design = read_design(Path(file), changes or {}, device)
         folder = Path(output or f"studies/{Path(file).stem}")
-        _stored_record(folder, Path(file))
+        begun_by = _stored_record(folder, Path(file)).get("begun_by", __version__)
+        design = read_design(Path(file), changes or {}, device, begun_by)
         return (
             _estimate(design, folder, device, workers)
             if dry_run
@@ -88,7 +91,7 @@ def study(
 def _run(design: Design, file: Path, folder: Path, device: str, workers: int | None) -> Study:
     with exclusive(folder):
         if not (before := _stored_record(folder, file)):
-            write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "files": []})
+            _mark_unfinished(folder, design, [])
         store = Store(folder, None)
         cells = plan_cells(design, store, folder)
         jobs = jobs_of(cells)
@@ -103,12 +106,18 @@ def _run(design: Design, file: Path, folder: Path, device: str, workers: int | N
         )
 
 
+def _mark_unfinished(folder: Path, design: Design, files: list[str]) -> None:
+    write_json(
+        folder / RECORD, {"format_version": FORMAT_VERSION, "begun_by": design.begun_by, "files": files}
+    )
+
+
 def _stored_record(folder: Path, file: Path) -> Row:
     """Empty for a new folder. Refuses one that holds anything else."""
     try:
         record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
         check_version(folder, record["format_version"])
-        return dict(record, files=list(record["files"]))
+        return {"begun_by": FIRST_VERSION} | dict(record, files=list(record["files"]))
     except (OSError, ValueError, KeyError, TypeError):
         if (folder / ".lock").exists() and any(folder.glob("cells/*/log.txt")):
             return {}  # the record is made anew from the cells
@@ -122,6 +131,7 @@ def _stored_record(folder: Path, file: Path) -> Row:
 
 def _outline(design: Design, cells: list[Cell], folder: Path) -> Row:
     return {
+        "begun_by": design.begun_by,
         "title": design.title,
         "baseline": design.baseline,
         "splits_are_tests": bool(design.train_on),
@@ -151,7 +161,7 @@ def _conclude(
     from facebench.render.study_files import FIGURES, write_study_files
 
     # Emptied first, so that files that were being written when it was killed do not count as up to date.
-    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "files": earlier})
+    _mark_unfinished(folder, design, earlier)
     files = write_study_files(folder, record, found.training)
     for path in [*folder.glob("differences.*"), *(folder / FIGURES).glob("*.pdf")]:
         if (name := path.relative_to(folder).as_posix()) in earlier and name not in files:

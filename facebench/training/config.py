@@ -1,6 +1,7 @@
 """Everything that decides a training run, and the presets."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,20 +106,23 @@ class TrainConfig:
         return min(limit for limit in limits if limit is not None)
 
 
+CPU = TrainConfig(
+    preset="cpu",
+    backbone="tiny",
+    dim=128,
+    epochs=20,
+    steps=4000,
+    batch_size=128,
+    optimizer="muon",
+    lr=0.01,
+    weight_decay=0.2,
+    warmup=0.15,
+    augment="jitter",
+)
 PRESETS = {
-    "cpu": TrainConfig(
-        preset="cpu",
-        backbone="small",
-        dim=256,
-        epochs=30,
-        steps=3000,
-        batch_size=128,
-        optimizer="muon",
-        lr=0.01,
-        weight_decay=0.05,
-        warmup=0.15,
-        augment="jitter",
-    ),
+    "cpu": CPU,
+    # Its `preset` stays "cpu", as in the runs and studies that were made with it.
+    "cpu-0.5": dataclasses.replace(CPU, backbone="small", dim=256, epochs=30, steps=3000, weight_decay=0.05),
     "arcface": TrainConfig(
         preset="arcface",
         loss="arcface",
@@ -140,6 +144,11 @@ PRESETS = {
         schedule="constant",
     ),
 }
+
+
+def preset_as_of(version: str, name: str) -> str:
+    """A run or a study keeps the presets of the facebench that began it, so that its figures stand."""
+    return "cpu-0.5" if name == "cpu" and re.match(r"0\.[0-5]\.", version) else name
 
 
 def configure(preset: str, overrides: dict[str, Any]) -> TrainConfig:

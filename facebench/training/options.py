@@ -9,9 +9,10 @@ from facebench.protocols import ProtocolArgument
 from facebench.runtime.devices import pick_device
 from facebench.runtime.files import PathLike
 from facebench.training.acceleration import PRECISIONS
-from facebench.training.config import TrainConfig, configure
+from facebench.training.config import TrainConfig, configure, preset_as_of
 from facebench.training.logbook import require_tensorboard
 from facebench.training.start import Start, open_start
+from facebench.version import __version__
 
 MAX_DEVICES = 64  # on one machine
 
@@ -53,7 +54,9 @@ def default_preset(device: str) -> str:
     return "cpu" if device == "cpu" else "arcface"
 
 
-def settle(options: dict[str, Any]) -> tuple[TrainConfig, Settings, Start | None]:
+def settle(
+    options: dict[str, Any], begun_by: str = __version__
+) -> tuple[TrainConfig, Settings, Start | None]:
     options = {name: value for name, value in options.items() if value is not None}
     settings = Settings(**{name: options.pop(name) for name in SETTING_NAMES if name in options})
     preset = options.pop("preset", None) or default_preset(pick_device(settings.device).type)
@@ -61,4 +64,4 @@ def settle(options: dict[str, Any]) -> tuple[TrainConfig, Settings, Start | None
     if (init := options.pop("init", None)) is not None:
         start = open_start(Path(init), options.get("backbone"))
         options = start.options | options
-    return configure(preset, options), settings, start
+    return configure(preset_as_of(begun_by, preset), options), settings, start

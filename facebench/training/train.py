@@ -29,7 +29,7 @@ from facebench.runtime.workers import core_count
 from facebench.training.acceleration import choose_acceleration
 from facebench.training.batches import Crops
 from facebench.training.checks import check_backbone, check_loss
-from facebench.training.config import TrainConfig
+from facebench.training.config import TrainConfig, preset_as_of
 from facebench.training.config_file import merge_config_file
 from facebench.training.faults import explained
 from facebench.training.launch import launch
@@ -54,30 +54,30 @@ def train(
     if config is not None:
         options = merge_config_file(Path(config), options, OPTION_NAMES)
     recipe, settings, start = settle(options)
+    loss = recipe.loss.replace(":", "-") + "-broadface" * bool(recipe.broadface)
+    run = Run(Path(output or f"runs/{Path(manifest).stem}-{loss}"))
+    if preset_as_of(run.begun_by(), recipe.preset) != recipe.preset:
+        recipe, settings, start = settle(options, run.begun_by())
     seat = None if settings.devices == 1 else Seat.from_torchrun()
     if seat and settings.devices:
         raise FacebenchError("torchrun has started the processes already. Leave out --devices.")
     if not settings.devices or settings.devices == 1:
-        return _take_part(manifest, output, (recipe, settings, start), seat)
+        return _take_part(manifest, run, (recipe, settings, start), seat)
     for rank in range(settings.devices):
         device_for(settings.device, rank)
-    return launch(partial(_member, manifest, output, options), settings.devices)
+    return launch(partial(_member, manifest, run, options), settings.devices)
 
 
-def _member(manifest: PathLike, output: PathLike | None, options: dict[str, Any], seat: Seat) -> Trained:
-    return _take_part(manifest, output, settle(options), seat)
+def _member(manifest: PathLike, run: Run, options: dict[str, Any], seat: Seat) -> Trained:
+    return _take_part(manifest, run, settle(options, run.begun_by()), seat)
 
 
 def _take_part(
-    manifest: PathLike,
-    output: PathLike | None,
-    settled: tuple[TrainConfig, Settings, Start | None],
-    seat: Seat | None,
+    manifest: PathLike, run: Run, settled: tuple[TrainConfig, Settings, Start | None], seat: Seat | None
 ) -> Trained:
     recipe, settings, start = settled
     data = read_manifest(manifest)
-    loss = recipe.loss.replace(":", "-") + "-broadface" * bool(recipe.broadface)
-    run, training = Run(Path(output or f"runs/{data.path.stem}-{loss}")), identify(recipe, data, start)
+    training = identify(recipe, data, start)
     device = device_for(settings.device, seat.local_rank) if seat else None
     with explained(), seated(seat, device or torch.device("cpu")) as team, silenced(not team.leads):
         if any(other != training for other in team.everyones(training)):
@@ -165,6 +165,7 @@ def _train(
             **training,
             "acceleration": asdict(acceleration),
             "processes": list(dict.fromkeys([*(record.get("processes", [1]) if record else []), team.size])),
+            "begun_by": run.begun_by(),
             "versions": {"facebench": __version__, "torch": torch.__version__},
             "outcome": None,
         }

@@ -23,7 +23,7 @@ def test_mobilefacenet_is_about_its_published_size():
     )
 
 
-@pytest.mark.parametrize("name", ["small", "mobilefacenet", "iresnet18"])
+@pytest.mark.parametrize("name", ["tiny", "small", "mobilefacenet", "iresnet18"])
 def test_every_parameter_gets_a_gradient(name):
     net = backbones.create(name, 24)
     output = net(backbones.to_input(torch.randint(0, 256, (3, 112, 112, 3), dtype=torch.uint8)))

@@ -29,7 +29,7 @@ class Noisy(Rescaling):
         return (y := super().forward(x)) + torch.rand_like(y)
 
 
-@pytest.mark.parametrize("backbone", ["small", "iresnet18", f"{__name__}:Rescaling"])
+@pytest.mark.parametrize("backbone", ["tiny", "iresnet18", f"{__name__}:Rescaling"])
 def test_insightface_loads_it_and_gets_the_same_embeddings(drawn, backbone):
     run = facebench.train(
         drawn.split, "run", backbone=backbone, dim=8, steps=2, batch_size=4, device="cpu"

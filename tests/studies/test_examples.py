@@ -110,5 +110,5 @@ def test_the_other_examples_are_valid(variables, monkeypatch, drawn, path):
     shutil.copy(EXAMPLES / "adacm/forms.py", ".")
     for name in ("CFP", "LONG_TAIL"):
         monkeypatch.setenv(name, str(drawn.manifest))
-    design = read_design(path, {}, "cpu")
+    design = read_design(path, {}, "cpu", facebench.__version__)
     assert len(design.seeds) >= 3 and "adacm" in {variant.recipe.loss for variant in design.variants}

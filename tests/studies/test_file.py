@@ -16,7 +16,7 @@ LOSS = "losses = ['cosface']\n"
 def design(text, **changes):
     Path("faces").mkdir(exist_ok=True)
     Path("s.toml").write_text(text)
-    return read_design(Path("s.toml"), changes, "cpu")
+    return read_design(Path("s.toml"), changes, "cpu", facebench.__version__)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_paths_start_at_the_file_and_variables_at_the_caller(monkeypatch):
         Path(folder).mkdir(parents=True)
     Path("plans/s.toml").write_text(LOSS + "source = ['near', '${FACES}', '$$5']")
     monkeypatch.setenv("FACES", "here")
-    paths = read_design(Path("plans/s.toml"), {}, "cpu").source.paths
+    paths = read_design(Path("plans/s.toml"), {}, "cpu", facebench.__version__).source.paths
     assert paths == [Path("plans/near"), Path("here"), Path("plans/$5")]
 
 
