@@ -1,6 +1,6 @@
 """Memory as processes are added: a sharded classifier's, and the loader's on a pack of MS1MV2's size.
 
-python benchmarks/scaling.py [--classes N] [--processes N ...] [--set NAME] [--workers N ...]
+python benchmarks/scaling.py [--classes N] [--processes N ...] [--images N] [--workers N ...]
 
 It reads /proc, so it needs Linux. The pack is generated, and its images are grey.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from classifier import BATCH, DIM, used_gb
-from recordio import SETS, generate
+from inputs import grey_pack
 
 import facebench
 from facebench.manifest.images import ImageReader
@@ -55,9 +55,9 @@ def family_gb() -> float:
     return sum(int(found[1]) for text in texts if (found := re.search(r"Pss:\s*(\d+)", text))) * 1024 / 1e9
 
 
-def stream(name: str, worker_counts: list[int], steps: int) -> None:
+def stream(images: int, worker_counts: list[int], steps: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        generate(Path(scratch, "pack"), *SETS[name])
+        grey_pack(Path(scratch, "pack"), images, 0)
         manifest = read_manifest(facebench.prepare(Path(scratch, "pack"), Path(scratch, "m.parquet")))
         labels = np.zeros(len(manifest.table), np.int64)
         crops = Crops(ImageReader(manifest.table, manifest.folder), labels, 112)
@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--classes", type=int, default=360_232)
     parser.add_argument("--processes", nargs="*", type=int, default=[1, 2, 3])
-    parser.add_argument("--set", default="ms1mv2", choices=SETS)
+    parser.add_argument("--images", type=int, default=5_822_653)
     parser.add_argument("--workers", nargs="*", type=int, default=[0, 1, 4, 12])
     parser.add_argument("--steps", type=int, default=300)
     arguments = parser.parse_args()
@@ -86,7 +86,7 @@ def main() -> None:
         peak = launch(partial(classifier_gb, arguments.classes), size)
         print(f"{arguments.classes:,} classes, {size} processes: {peak:.2f} GB each", flush=True)
     if arguments.workers:
-        stream(arguments.set, arguments.workers, arguments.steps)
+        stream(arguments.images, arguments.workers, arguments.steps)
 
 
 if __name__ == "__main__":
