@@ -35,11 +35,14 @@ def multiplying(flops: float, *, low_precision: bool = False) -> float:
 
 @cache
 def _byte_rates() -> tuple[float, float]:
-    data = memoryview(os.urandom(1 << 20) * (PROBE_BYTES >> 20))
-    with tempfile.TemporaryDirectory() as folder:
-        files = (Path(folder, str(n)) for n in range(3))
-        writing = _best(lambda: next(files).write_bytes(data))
-    return PROBE_BYTES / writing, core_count() * PROBE_BYTES / _best(lambda: hashlib.sha256(data))
+    piece, count = os.urandom(1 << 20), PROBE_BYTES >> 20
+
+    def write() -> None:
+        with tempfile.TemporaryFile() as file:
+            file.writelines([piece] * count)
+
+    hashing = _best(lambda: [hashlib.sha256(piece) for _ in range(count)])
+    return PROBE_BYTES / _best(write), core_count() * PROBE_BYTES / hashing
 
 
 def writing(size: float) -> float:
@@ -53,9 +56,13 @@ def hashing(size: float) -> float:
 
 @cache
 def net_flops(backbone: str, dim: int) -> float:
-    from facebench.studies.cost import footprint
+    """Forward, for one image."""
+    import torch
 
-    return footprint(backbone, dim).flops
+    from facebench import backbones
+    from facebench.training.acceleration import training_flops
+
+    return training_flops(backbones.create(backbone, dim), torch.zeros(1, 3, 112, 112)) / 3
 
 
 @cache

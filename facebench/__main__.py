@@ -1,3 +1,3 @@
-from facebench.cli.main import main
+from facebench.cli.main import program
 
-main()
+program()

@@ -7,6 +7,7 @@ import typer
 
 from facebench.cli import curate, data, report, study, train
 from facebench.errors import FacebenchError
+from facebench.runtime.startup import end_quickly, forgo_pandas
 from facebench.version import __version__
 
 app = typer.Typer(
@@ -37,12 +38,20 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _program(
+def _options(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
     """From a pile of face images to a table of which loss holds up under class imbalance."""
+
+
+def program() -> None:
+    end_quickly()
+    words = {word.partition("=")[0] for word in sys.argv[1:]}
+    if words and words.isdisjoint({"train", "study", "losses", "--backbone", "--help", "-h", "--version"}):
+        forgo_pandas()
+    main()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,21 +1,22 @@
 """What is measured on the crops themselves: sharpness, and whether two are one picture."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from facebench.manifest.digests import standing_alone
-from facebench.manifest.images import BadImageError, ImageReader, decode
+from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
 from facebench.runtime.progress import progress
+from facebench.runtime.threads import in_threads
 from facebench.runtime.workers import Lazily, fan_out
 
-ROWS_A_TASK = 2048
-MIN_ROWS_FOR_WORKERS = 8000
+ROWS_A_TASK = 256
+MIN_ROWS_FOR_PROCESSES = 50_000  # threads start at once, but scale to only a few cores
 FACE = np.s_[24:104, 24:88]
 SIDE, BORDER = 56, 6  # the border is how far two alignments of one photo may differ
 MIN_UNALIGNED_CORRELATION = 0.4
@@ -40,8 +41,8 @@ def _in_workers(
     blocks = [rows[start : start + ROWS_A_TASK] for start in range(0, len(rows), ROWS_A_TASK)]
     tasks, results = Lazily(lambda block: (standing_alone(places.take(block)), folder), blocks), [np.empty(0)]
     with progress(label, len(rows)) as advance:
-        workers = None if len(rows) >= MIN_ROWS_FOR_WORKERS else 1
-        for block, found in zip(blocks, fan_out(work, tasks, workers), strict=True):
+        done = fan_out(work, tasks) if len(rows) >= MIN_ROWS_FOR_PROCESSES else in_threads(work, list(tasks))
+        for block, found in zip(blocks, done, strict=True):
             results.append(np.ravel(found))
             advance(len(block))
     return np.concatenate(results)
@@ -51,12 +52,10 @@ def _greys(task: Task) -> list[np.ndarray | None]:
     """Each distinct image is decoded once."""
     rows, folder = task
     _, firsts, places = np.unique(rows["key"].to_numpy(), return_index=True, return_inverse=True)
-    greys: list[np.ndarray | None] = [None] * len(firsts)
-    for slot, data in enumerate(ImageReader(rows, folder).read(firsts)):
-        with suppress(BadImageError):
-            if (image := decode(data)).size == (CROP_SIZE, CROP_SIZE):
-                greys[slot] = np.asarray(image.convert("L"))
-    return [greys[place] for place in places]
+    broken: list[int] = []
+    column = ImageReader(rows, folder).crops(firsts, broken=broken).reshape(-1, CROP_SIZE, 3)
+    greys = np.asarray(Image.fromarray(column).convert("L")).reshape(-1, CROP_SIZE, CROP_SIZE)
+    return [None if place in broken else greys[place] for place in places.tolist()]
 
 
 def _measure(task: Task) -> list[tuple[float, float]]:

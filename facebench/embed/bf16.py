@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from facebench.embed.folded import Affine, Folded, Linear
-from facebench.runtime.devices import recycle_memory
+from facebench.runtime.memory import recycle_memory
 from facebench.runtime.threads import MAX_THREADS
 
 BATCH = 8

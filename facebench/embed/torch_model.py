@@ -22,9 +22,10 @@ from facebench.manifest.store import Manifest
 from facebench.runs.backbone import trained_backbone
 from facebench.runs.run import Run
 from facebench.runs.weights import load_weights, read_weights
-from facebench.runtime.devices import every_one_of, is_out_of_memory, pick_device
+from facebench.runtime.devices import every_one_of, is_out_of_memory, pick_device, take_share_of_cores
 from facebench.runtime.files import hash_file
 from facebench.runtime.plugins import is_plugin
+from facebench.runtime.threads import MAX_THREADS
 
 
 class TorchModel(Network):
@@ -39,7 +40,15 @@ class TorchModel(Network):
         self._turns = cycle(
             [(backbone, device), *((copy.deepcopy(backbone).to(each), each) for each in more)]
         )
-        self.batch_size, self.threads = (64, 2) if device.type == "cpu" else (256, 4 * (1 + len(more)))
+        self.batch_size, self.threads = (
+            (64, min(torch.get_num_threads(), MAX_THREADS))
+            if device.type == "cpu"
+            else (256, 4 * (1 + len(more)))
+        )
+
+    def _start_thread(self) -> None:
+        if self._device.type == "cpu":
+            take_share_of_cores(self.threads)
 
     def forward(self, crops: np.ndarray) -> np.ndarray:
         backbone, device = next(self._turns)

@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from facebench.exports.parts import Dataset, Written
+from facebench.manifest.schema import with_columns
 from facebench.runtime.ordering import seeded_order
 from facebench.sources import tar
 from facebench.sources.columns import identities_of
@@ -15,6 +17,9 @@ SHARD_IMAGES = 10_000
 
 def write_webdataset(dataset: Dataset, folder: Path) -> list[Written]:
     described = dataset.rows.select(["key", "identity", *dataset.described()]).combine_chunks()
+    # Python has no type for nanoseconds.
+    exact = (field.name for field in described.schema if getattr(field.type, "unit", None) == "ns")
+    described = with_columns(described, **{name: described[name].cast(pa.string()) for name in exact})
     written = []
     encode = json.JSONEncoder(default=str).encode
     for stream, part in enumerate(dataset.parts):

@@ -4,18 +4,23 @@ import io
 import math
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
+import simplejpeg
 from PIL import Image, ImageOps
 
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import BLOCK_ROWS, CROP_SIZE, digest, with_columns
+from facebench.runtime.memory import recycle_memory
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 512 << 20
+CROPS_A_TASK = 32
 SWEEP_BUFFER = 1 << 18  # for rows that follow one another in a file; other reads are unbuffered
 MOVED_REMEDY = "If the images have moved, say where: `facebench inspect MANIFEST --moved-to PLACE`."
 # Named, because Pillow would hand some other formats (EPS) to an outside interpreter.
@@ -56,6 +61,22 @@ def decode_reduced(data: bytes, min_side: float) -> tuple[Image.Image, int]:
         raise BadImageError("unreadable") from error
 
 
+def decode_crop(data: bytes) -> np.ndarray:
+    """`decode`'s pixels, as an array. For a plain JPEG it is twice as quick, and lets other threads run."""
+    with suppress(ValueError):
+        *size, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if size == [CROP_SIZE, CROP_SIZE] and colours == "YCbCr" and not _may_be_turned(data):
+            return simplejpeg.decode_jpeg(data)
+    if (image := decode(data)).size != (CROP_SIZE, CROP_SIZE):
+        raise BadImageError(f"{image.width}×{image.height}, not an aligned {CROP_SIZE}×{CROP_SIZE} crop")
+    return np.asarray(image)
+
+
+def _may_be_turned(jpeg: bytes) -> bool:
+    """An orientation stands in an APP1 segment, as Exif or XMP."""
+    return b"\xff\xe1" in jpeg
+
+
 def suffix_of(data: bytes) -> str:
     """The file suffix that suits an encoded image."""
     if data.startswith(b"\xff\xd8"):
@@ -64,6 +85,15 @@ def suffix_of(data: bytes) -> str:
         return f".{Image.open(io.BytesIO(data), formats=FORMATS).format}".lower()
     except Exception as error:  # as in decode_reduced
         raise BadImageError("unreadable") from error
+
+
+def _averaged(crops: np.ndarray, size: int) -> np.ndarray:
+    if size == CROP_SIZE:
+        return crops
+    column = Image.fromarray(crops.reshape(-1, CROP_SIZE, 3))
+    return np.asarray(column.resize((size, size * len(crops)), Image.Resampling.BOX)).reshape(
+        -1, size, size, 3
+    )
 
 
 def read_spans(folder: Path, rows: pa.Table) -> Iterator[bytes | OSError]:
@@ -123,6 +153,7 @@ class ImageReader:
     def __init__(self, rows: pa.Table, folder: Path) -> None:
         self._rows = rows.select(["key", "file", "offset", "length", "digest"]).combine_chunks()
         self._folder = folder
+        recycle_memory()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -136,7 +167,7 @@ class ImageReader:
         return list(self._rows["key"].take(pa.array(indices, pa.int64())).to_pylist())
 
     def crops(
-        self, indices: np.ndarray, size: int = CROP_SIZE, broken: list[int] | None = None
+        self, indices: np.ndarray, size: int = CROP_SIZE, broken: list[int] | None = None, threads: int = 1
     ) -> np.ndarray:
         """uint8 RGB, (len(indices), size, size, 3). A smaller `size` averages the crop down. Given `broken`,
         the places of images that do not decode are added to it, and are no error."""
@@ -145,22 +176,26 @@ class ImageReader:
         if (memo := self.memo) is not None:
             digests = self._rows["digest"].take(indices).to_pylist()
             slots = memo.fill(batch, digests)
-        for slot, data in zip(slots, self.read(indices[slots]), strict=True):
-            try:
-                image = decode(data)
-                if image.size != (CROP_SIZE, CROP_SIZE):
-                    raise BadImageError(
-                        f"{image.width}×{image.height}, not an aligned {CROP_SIZE}×{CROP_SIZE} crop"
-                    )
-            except BadImageError as error:
-                if broken is None:
-                    raise self.unusable(int(indices[slot]), error) from None
-                broken.append(int(slot))
-                continue
-            batch[slot] = np.asarray(
-                image if size == CROP_SIZE else image.resize((size, size), Image.Resampling.BOX)
-            )
-            if memo is not None:
+        problems: dict[int, BadImageError] = {}
+
+        def fill(some: np.ndarray) -> None:
+            crops = np.zeros((len(some), CROP_SIZE, CROP_SIZE, 3), np.uint8)
+            for crop, slot, data in zip(crops, some.tolist(), self.read(indices[some]), strict=True):
+                try:
+                    crop[:] = decode_crop(data)
+                except BadImageError as problem:
+                    problems[slot] = problem
+            batch[some] = _averaged(crops, size)
+
+        tasks = [slots[at : at + CROPS_A_TASK] for at in range(0, len(slots), CROPS_A_TASK)]
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(fill, tasks))
+        if broken is not None:
+            broken += sorted(problems)
+        elif problems:
+            raise self.unusable(int(indices[min(problems)]), problems[min(problems)])
+        if memo is not None:
+            for slot in set(slots.tolist()) - problems.keys():
                 memo.keep(digests[slot], batch[slot])
         return batch
 

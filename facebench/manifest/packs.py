@@ -5,18 +5,22 @@ Layout: images | rows as an Arrow IPC stream | the offset of the rows, as 8 litt
 
 import hashlib
 from array import array
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from facebench.manifest.schema import BLOCK_ROWS, DIGEST_BYTES, digest_array, one_file
+from facebench.manifest.schema import BLOCK_ROWS, DIGEST_BYTES, digest, digest_array, one_file
 from facebench.runtime.files import PIECE_BYTES, atomic, pieces
 
 FOOTER_BYTES = 8
+HASHERS = 1
 
 
 class PackWriter:
@@ -34,8 +38,30 @@ class PackWriter:
             sha.update(part)
             self.size += self._file.write(part)
         self._lengths.append(self.size - start)
-        self._digests += (digest := sha.digest()[:DIGEST_BYTES])
-        return digest
+        self._digests += (found := sha.digest()[:DIGEST_BYTES])
+        return found
+
+    def add_all(self, batches: Iterable[pa.LargeBinaryArray]) -> None:
+        """Append items that lie end to end, hashing and writing each batch while the next is read."""
+        with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(HASHERS) as hashers:
+            under_way: deque[tuple[Future[int], Future[bytes]]] = deque()
+
+            def settle(most: int) -> None:
+                while len(under_way) > most:
+                    written, hashed = under_way.popleft()
+                    written.result()
+                    self._digests += hashed.result()
+
+            for batch in batches:
+                edges = np.frombuffer(batch.buffers()[1], np.int64, len(batch) + 1, 8 * batch.offset).tolist()
+                data = memoryview(batch.buffers()[2] or b"")
+                items = [data[start:end] for start, end in pairwise(edges)]
+                self._lengths.extend(map(len, items))
+                self.size += edges[-1] - edges[0]
+                written = writer.submit(self._file.write, data[edges[0] : edges[-1]])
+                under_way.append((written, hashers.submit(b"".join, map(digest, items))))
+                settle(2 * HASHERS)
+            settle(0)
 
     def locations(self) -> dict[str, pa.Array]:
         """The columns file, offset, length and digest, with a row for each item."""

@@ -41,7 +41,7 @@ FILE_NAMES = pa.dictionary(pa.int32(), pa.string())
 BLOCK_ROWS = 1 << 16
 
 
-def digest(data: bytes) -> bytes:
+def digest(data: bytes | memoryview) -> bytes:
     return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 

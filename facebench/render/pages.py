@@ -3,17 +3,18 @@
 import base64
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
 from facebench.manifest.images import BadImageError, decode_reduced
 from facebench.manifest.schema import CROP_SIZE
 from facebench.render.replacing import check_replaceable
 from facebench.runtime.files import atomic
 from facebench.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("facebench.render"),
@@ -31,7 +32,9 @@ def write_page(path: Path, template: str, *, overwrite: bool, **values: Any) -> 
         draft.write_text(page, encoding="utf-8")
 
 
-def figure_source(figure: Figure) -> str:
+def figure_source(figure: "Figure") -> str:
+    from matplotlib import rc_context
+
     drawing = io.BytesIO()
     with rc_context({"svg.hashsalt": "facebench"}):  # so that equal figures are equal bytes
         figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))

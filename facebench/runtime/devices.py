@@ -1,8 +1,5 @@
 """Choosing a torch device, and getting the most from a CPU."""
 
-from functools import cache
-
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -64,12 +61,6 @@ def cpu_has_bf16() -> bool:
 def cpu_has_int8() -> bool:
     """Without these instructions torch multiplies int8 matrices in a plain loop."""
     return bool(torch.cpu.get_capabilities().get("avx512_vnni")) and torch.backends.mkldnn.is_available()
-
-
-@cache
-def recycle_memory() -> None:
-    """glibc recycles pieces up to the largest that it has seen freed. Else each tensor gets new pages."""
-    np.empty(31 << 20, np.uint8)
 
 
 def take_share_of_cores(threads: int) -> None:

@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -21,6 +22,12 @@ def machine_memory() -> float:
     whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else math.inf
     limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
     return min(whole, int(limit)) if limit.isdigit() else whole
+
+
+@cache
+def recycle_memory() -> None:
+    """glibc recycles pieces up to the largest that it has seen freed. Else each array gets new pages."""
+    bytes(31 << 20)
 
 
 @contextmanager

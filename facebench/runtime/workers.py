@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from facebench.errors import FacebenchError
 from facebench.runtime.cluster import current_cluster
+from facebench.runtime.startup import end_quickly, forgo_pandas
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -59,7 +60,7 @@ def fan_out(
         return_as="generator",
         batch_size=1,
         max_nbytes=None,
-        initializer=follow_parent,
+        initializer=_start_worker,
         initargs=(os.getpid(), Path.cwd()),  # workers are reused only while these stay the same
     )
     try:
@@ -71,6 +72,11 @@ def fan_out(
         ) from None
 
 
+def _start_worker(parent: int, folder: Path) -> None:
+    forgo_pandas()
+    follow_parent(parent, folder)
+
+
 def follow_parent(parent: int, folder: Path) -> None:
     """A worker's start: leave Ctrl-C to the parent, and end if the parent is killed."""
     from joblib.externals.loky import process_executor
@@ -78,6 +84,7 @@ def follow_parent(parent: int, folder: Path) -> None:
     # With psutil installed, loky takes a worker that has loaded torch for one that leaks, and replaces it.
     process_executor._USE_PSUTIL = False
     os.chdir(folder)
+    end_quickly()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with_parent(parent, _end_gracefully)

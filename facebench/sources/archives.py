@@ -129,7 +129,7 @@ def _read_tar(stream: IO[bytes], copier: Copier | None, advance: Advance) -> pa.
         end = member.offset + member.size
         if copier:
             copier.check_expansion(end)
-        if (name := _wanted_name(member.name)) is None or member.kind not in tar.FILES + b"12":
+        if (name := _wanted_name(member.name)) is None or member.kind not in tar.FILES + tar.LINKS:
             continue
         beside = posixpath.dirname(name) if member.kind == tar.SOFT_LINK else ""
         names.append(name)

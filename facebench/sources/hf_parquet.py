@@ -1,6 +1,7 @@
 """Parquet files that hold the images themselves, as Hugging Face datasets do."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from facebench.sources.tree import Tree
 # Where `export` notes the alignment. The other columns are then a manifest's own.
 EXPORT_KEY = b"facebench-alignment"
 
-IMAGES_AT_ONCE = 128
+IMAGES_AT_ONCE = 256
 ROW_BYTES = 100  # what even an empty row costs us
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError)
 
@@ -94,13 +95,18 @@ def _read_shard(
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         copier.check_expansion(sum(group.total_byte_size + ROW_BYTES * group.num_rows for group in groups))
         names = []
-        for batch in file.iter_batches(IMAGES_AT_ONCE, columns=[image]):
-            for value in batch[0].to_pylist():
-                value = value if isinstance(value, dict) else {"bytes": value}
-                copier.add(value["bytes"] or b"")
-                names.append(value.get("path") or None)
-            advance(len(batch))
-        return pa.table({"name": pa.array(names, pa.string()), **copier.locations()})
+
+        def contents() -> Iterator[pa.LargeBinaryArray]:
+            for batch in file.iter_batches(IMAGES_AT_ONCE, columns=[image], use_threads=False):
+                fields = _fields(batch[0])
+                names.append(fields.get("path", pa.nulls(len(batch))).cast(pa.string()))
+                yield fields["bytes"].cast(pa.large_binary()).fill_null(b"")
+                advance(len(batch))
+
+        copier.add_all(contents())
+        paths = pa.chunked_array(names, pa.string())
+        paths.validate(full=True)
+        return pa.table({"name": pc.if_else(pc.equal(paths, ""), None, paths), **copier.locations()})
 
     copies = reading.copy_once(path, copy)
     features = (
@@ -115,6 +121,12 @@ def _read_shard(
         names = pc.replace_substring_regex(copies["name"], r"(?s)^.*[/\\]", "")
         own = carried(columns) | {"key": pc.binary_join_element_wise(identities, names, "/")}
     return conform(with_columns(copies.drop_columns("name"), **own | {"identity": identities})), label
+
+
+def _fields(images: pa.Array) -> dict[str, pa.Array]:
+    if not pa.types.is_struct(images.type):
+        return {"bytes": images}
+    return {field.name: values for field, values in zip(images.type, images.flatten(), strict=True)}
 
 
 def _named(column: pa.ChunkedArray, feature: Any) -> pa.ChunkedArray:

@@ -71,6 +71,13 @@ class Copier:
         self.check_expansion(self._pack.size + len(data))
         self._pack.add((data,))
 
+    def add_all(self, batches: Iterable[pa.LargeBinaryArray]) -> None:
+        def checked(batch: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
+            self.check_expansion(self._pack.size + batch.total_values_length)
+            return batch
+
+        self._pack.add_all(map(checked, batches))
+
     def add_pieces(self, pieces: Iterable[bytes]) -> None:
         """For an item whose size has been checked."""
         self._pack.add(pieces)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -193,6 +194,25 @@ def frame(payload: bytes) -> bytes:
         return _chunk(WHOLE, payload)
     kinds = [FIRST, *[MIDDLE] * (len(parts) - 1), LAST]
     return b"".join(map(_chunk, kinds, [*parts, payload[start:]]))
+
+
+def frame_images(images: list[bytes], labels: np.ndarray, keys: np.ndarray) -> tuple[bytes, np.ndarray]:
+    """Their records end to end, and the size of each. It is `frame` for many at once."""
+    lengths, fronts = np.array([*map(len, images)]), np.zeros(len(images), FRONT)
+    fronts["magic"], fronts["size"], fronts["label"], fronts["id"] = (
+        MAGIC,
+        HEADER.size + lengths,
+        labels,
+        keys,
+    )
+    raw, end = fronts.tobytes(), FRAME.size + HEADER.size
+    heads = [raw[at : at + end] for at in range(0, len(raw), FRONT.itemsize)]
+    paddings = [b"\0\0\0"[:count] for count in (-lengths % 4).tolist()]
+    block = b"".join(chain.from_iterable(zip(heads, images, paddings, strict=True)))
+    if np.count_nonzero(np.frombuffer(block, "<u4") == MAGIC) == len(images):
+        return block, end + (lengths + 3 & ~3)
+    records = [frame(head[FRAME.size :] + image) for head, image in zip(heads, images, strict=True)]
+    return b"".join(records), np.array([*map(len, records)])
 
 
 def _chunk(kind: int, data: bytes) -> bytes:

@@ -3,12 +3,13 @@
 import re
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO, NamedTuple
 
 BLOCK = 512
 END = bytes(BLOCK)
 MAX_EXTENSION_BYTES = 1 << 20
-FILES, HARD_LINK, SOFT_LINK = b"07\0", ord("1"), ord("2")
+FILES, LINKS, SOFT_LINK = b"07\0", b"12", ord("2")
 LONG_NAME, LONG_TARGET, PAX, PAX_GLOBAL = b"LKxg"
 MODE_AND_OWNER = b"%07o\0%07o\0%07o\0" % (0o644, 0, 0)
 HEADER_END = (b"0" + bytes(100) + b"ustar\0" + b"00").ljust(BLOCK - 156, b"\0")
@@ -78,6 +79,7 @@ def _text(field: bytes) -> bytes:
     return field.partition(b"\0")[0]
 
 
+@lru_cache(maxsize=1 << 14)
 def _number(field: bytes) -> int:
     """Octal; or, for sizes of 8 GiB and more, binary."""
     return int.from_bytes(field[1:], "big") if field[0] == 0x80 else int(field.strip(b" \0") or b"0", 8)

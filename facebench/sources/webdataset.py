@@ -1,7 +1,9 @@
 """WebDataset shards: a sample is a run of members whose names agree up to their first dot."""
 
 import json
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -82,21 +84,27 @@ def _class_field(tree: Tree, members: pa.Table) -> pa.Table:
 def _json_fields(tree: Tree, members: pa.Table) -> pa.Table:
     """Each top-level field, as text."""
 
-    def parse(name: str, data: bytes) -> dict[str, str | None]:
-        try:
-            fields = json.loads(data).items()
-            record = {key: v if v is None or isinstance(v, str) else json.dumps(v) for key, v in fields}
-            "".join([*record, *filter(None, record.values())]).encode()  # JSON can hold half a character
-        except (ValueError, AttributeError, RecursionError):
-            raise FacebenchError(f"{tree.describe(name)} is not a JSON object. Fetch it again.") from None
-        return record
+    def parse(name: str, data: bytes) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(record := json.loads(data), dict):
+                return record
+        raise FacebenchError(f"{tree.describe(name)} is not a JSON object. Fetch it again.")
+
+    def as_text(values: list[Any]) -> pa.Array:
+        texts = (
+            v if v is None or type(v) is str else str(v) if type(v) is int else json.dumps(v) for v in values
+        )
+        return pa.array(list(texts), pa.string())
 
     records = map(parse, each(members["name"]), tree.sidecars(members))
     tables = []
     while block := list(islice(records, BLOCK_ROWS)):
-        names = dict.fromkeys(key for record in block for key in record)
+        names = dict.fromkeys(chain.from_iterable(block))
         if len(names) > MAX_FIELDS:
             raise FacebenchError(f"The JSON members of {tree.path} have over {MAX_FIELDS} different fields.")
-        columns = {name: pa.array([record.get(name) for record in block], pa.string()) for name in names}
-        tables.append(pa.table(columns | {"": pa.nulls(len(block))}))
+        try:
+            columns = {name: as_text([record.get(name) for record in block]) for name in names}
+            tables.append(pa.table(columns | {"": pa.nulls(len(block))}))
+        except (UnicodeError, RecursionError):  # JSON can hold half a character
+            raise FacebenchError(f"{tree.path} has JSON members that are not text. Fetch it again.") from None
     return pa.concat_tables(tables, promote_options="default").drop_columns("")

@@ -7,14 +7,13 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from facebench import backbones
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import CROP_SIZE
 from facebench.studies.plan import Job
 from facebench.studies.work import MEMO_BYTES
-from facebench.training.acceleration import choose_acceleration
+from facebench.training.acceleration import choose_acceleration, training_flops
 from facebench.training.batches import MAX_CACHE_BYTES
 from facebench.training.config import PRESETS
 from facebench.training.optimizers import build_optimizers
@@ -34,7 +33,6 @@ class Footprint:
 
     weight_bytes: int
     activation_bytes: int
-    flops: float
     side: int
 
 
@@ -47,22 +45,25 @@ def footprint(name: str, dim: int) -> Footprint:
             saved[tensor.data_ptr()] = tensor.nbytes
         return tensor
 
-    hooks, flops = (
-        torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
-        FlopCounterMode(display=False),
-    )
     try:
         with torch.random.fork_rng([]):
             backbone = backbones.create(name, dim)
             side = getattr(backbone, "working_size", CROP_SIZE)
-            with hooks, flops:
+            with torch.autograd.graph.saved_tensors_hooks(count, lambda t: t):
                 backbone(torch.zeros(2, 3, side, side))
     except Exception as error:  # a user's own code may raise anything
         raise FacebenchError(
             f"The backbone '{name}' fails on two images ({type(error).__name__}: {error}). Mend it."
         ) from error
     weights = sum(tensor.nbytes for tensor in backbone.state_dict().values() if isinstance(tensor, Tensor))
-    return Footprint(weights, sum(saved.values()) // 2, flops.get_total_flops() / 2, side)
+    return Footprint(weights, sum(saved.values()) // 2, side)
+
+
+@cache
+def _flops(name: str, dim: int) -> float:
+    side = footprint(name, dim).side
+    with torch.random.fork_rng([]):
+        return max(1, training_flops(backbones.create(name, dim), torch.zeros(1, 3, side, side)))
 
 
 def state_bytes(job: Job) -> int:
@@ -87,14 +88,14 @@ def disk_bytes(job: Job) -> int:
 
 
 def seconds(job: Job, device: str, threads: int) -> float:
-    recipe, net = job.recipe, footprint(job.recipe.backbone, job.recipe.dim)
+    recipe = job.recipe
     batch = recipe.batch_for(job.data.images["train"])
     per_image, per_step, embedding = _pace(
         recipe.backbone, recipe.dim, recipe.optimizer, batch, device, job.options.get("precision"), threads
     )
     products = 3 * batch + 2 * min(recipe.broadface, job.steps * batch // 2)
     classifier = 2 * products * recipe.dim * job.data.identities * recipe.sample_rate * CLASSIFIER_OVERHEAD
-    step = per_image * (batch + classifier / (3 * max(net.flops, 1))) + per_step
+    step = per_image * (batch + classifier / _flops(recipe.backbone, recipe.dim)) + per_step
     scoring = sum(sitting.images for sitting in job.unscored) * (2 * embedding + SECONDS_TO_DECODE)
     return SECONDS_TO_SET_UP + step * job.steps * (not job.trained) + scoring
 
@@ -105,7 +106,7 @@ def _pace(
 ) -> tuple[float, float, float]:
     """Seconds to train on an image, for the optimiser's step, and to embed an image: timed on noise."""
     net, place = footprint(name, dim), torch.device(device)
-    batch = max(2, min(batch, int(TIMED_FLOPS[place.type] / (3 * max(net.flops, 1)))))
+    batch = max(2, min(batch, int(TIMED_FLOPS[place.type] / _flops(name, dim))))
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

@@ -69,9 +69,8 @@ def choose_acceleration(
         options = [Acceleration("mps", p, last, bool(compile)) for p in precisions for last in (False, True)]
         return fastest(options, backbone, sample)
     if compile is None:
-        compile = _flops(backbone, sample) * images >= COMPILE_FROM_FLOPS[device.type] and _can_compile(
-            device
-        )
+        long = training_flops(backbone, sample) * images >= COMPILE_FROM_FLOPS[device.type]
+        compile = long and _can_compile(device)
     return Acceleration(str(device), precision or _native_precision(device), True, compile)
 
 
@@ -114,7 +113,7 @@ def _can_compile(device: torch.device) -> bool:
     return True
 
 
-def _flops(backbone: nn.Module, sample: Tensor) -> float:
+def training_flops(backbone: nn.Module, sample: Tensor) -> float:
     """For one image, forward and backward."""
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         backbone.eval()(sample[:1])

@@ -15,9 +15,12 @@ from torch.utils.data import DataLoader, Dataset
 
 from facebench.errors import FacebenchError
 from facebench.manifest.images import ImageReader
+from facebench.runtime.progress import progress
+from facebench.runtime.threads import MAX_THREADS
 from facebench.runtime.workers import end_with_parent
 
 MAX_CACHE_BYTES = 1 << 30
+AHEAD_ROWS = 2048
 MAX_BROKEN_SHARE = 0.001
 BROKEN_NAMED = 3
 
@@ -42,16 +45,29 @@ class Crops:
         self._decoded = np.zeros(len(self._pixels), bool)
 
     def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        broken: list[int] = []
         if not self.cached:
-            return self.batch(
-                Decoded(rows, torch.from_numpy(self.reader.crops(rows, self.size, broken)), broken)
-            )
-        if len(new := rows[~self._decoded[rows]]):
-            self._pixels[new] = self.reader.crops(new, self.size, broken)
-            self._decoded[np.setdiff1d(new, new[broken])] = True
+            return self.batch(self._decode(rows))
+        self._keep(rows[~self._decoded[rows]])
         broken = np.flatnonzero(~self._decoded[rows]).tolist()
         return self.batch(Decoded(rows, torch.from_numpy(self._pixels[rows]), broken))
+
+    def decode_ahead(self) -> None:
+        """Quicker than batch by batch, where torch's idle threads compete for the cores."""
+        with progress("Decoding", len(self._pixels)) as advance:
+            for rows in np.array_split(np.arange(len(self._pixels)), len(self._pixels) // AHEAD_ROWS + 1):
+                self._keep(rows)
+                advance(len(rows))
+
+    def _keep(self, rows: np.ndarray) -> None:
+        if len(rows):
+            _, pixels, broken = self._decode(rows)
+            self._pixels[rows] = pixels.numpy()
+            self._decoded[np.setdiff1d(rows, rows[broken])] = True
+
+    def _decode(self, rows: np.ndarray) -> Decoded:
+        broken: list[int] = []
+        pixels = self.reader.crops(rows, self.size, broken, min(torch.get_num_threads(), MAX_THREADS))
+        return Decoded(rows, torch.from_numpy(pixels), broken)
 
     def batch(self, decoded: Decoded) -> tuple[Tensor, Tensor]:
         rows, pixels, broken = decoded

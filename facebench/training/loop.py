@@ -74,6 +74,8 @@ def fit(
     step_on = Stepper(config, backbone, loss, optimizers, scaler, acceleration, team, sampler.batch_size)
     first = saved_step = last["step"]
     own_rows = map(step_on.own_rows, sampler.batches(first, total))
+    if (total - first) * sampler.batch_size >= len(crops.labels) * team.size:
+        crops.decode_ahead()
     loss_sum = torch.zeros((), device=device)
     waited, status = 0.0, ""
     named: set[int] = set()

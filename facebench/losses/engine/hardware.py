@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facebench.runtime.devices import recycle_memory
+from facebench.runtime.memory import recycle_memory
 
 ALIGNMENT = 64
 
