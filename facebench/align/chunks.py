@@ -5,7 +5,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import pyarrow as pa
 
@@ -24,6 +23,7 @@ from facebench.manifest.images import (
 )
 from facebench.manifest.packs import PackWriter, writing_pack
 from facebench.manifest.schema import CROP_SIZE, SCHEMA, digest
+from facebench.runtime.opencv import cv2
 from facebench.sources.listing import IS_CROP
 
 # The quality of insightface's own packs, with the colour kept at full resolution.

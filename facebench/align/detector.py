@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
+
+from facebench.runtime.opencv import cv2
 
 MIN_SCORE = 0.5
 MAX_OVERLAP = 0.4

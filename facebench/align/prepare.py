@@ -1,8 +1,7 @@
 """The `prepare` command."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,11 @@ from facebench.manifest.identities import count_values
 from facebench.manifest.packs import is_whole
 from facebench.manifest.schema import ALIGNMENT, file_names
 from facebench.manifest.store import Manifest, previous_output, write_manifest
+from facebench.registry import SOURCE_FORMATS
 from facebench.runtime.cluster import on_ray
-from facebench.runtime.files import PathLike, exclusive, hash_json, relative_path
+from facebench.runtime.files import PathLike, Paths, exclusive, hash_json, listed, relative_path
 from facebench.sources.listing import Reading
 from facebench.sources.merging import distinct_names
-from facebench.sources.source import FORMATS
 from facebench.sources.survey import survey
 
 
@@ -44,7 +43,7 @@ class Prepared:
 
 
 def prepare(
-    source: PathLike | Sequence[PathLike],
+    source: Paths,
     output: PathLike | None = None,
     *,
     detector: PathLike | None = None,
@@ -70,14 +69,14 @@ def prepare(
             "Give only one of --detector (with or without --realign), --landmarks, --aligned and --alignment."
         )
     if format is not None:
-        check_choice("format", format, FORMATS)
+        check_choice("format", format, SOURCE_FORMATS)
     if alignment is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,63}", alignment):
         raise FacebenchError(
             "--alignment is 'none' or a template's name, in lower-case letters, digits and hyphens."
         )
     check_range("--workers", workers, 1)
     check_range("--identity-depth", identity_depth, 1, 64)
-    paths = [Path(entry) for entry in ([source] if isinstance(source, str | os.PathLike) else source)]
+    paths = [Path(entry) for entry in listed(source)]
     lists = {"only": only and Path(only), "landmarks": landmarks and Path(landmarks)}
     wishes = Wishes(
         ALIGNMENT if aligned else alignment,

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from facebench.align.detector import MIN_SCORE, Box, Detector, Face, overlap
+from facebench.runtime.opencv import cv2
 
 # Starting at 96 saves under a tenth of the time, but doubles the number of badly placed landmarks.
 SIZES = (128, 256, 640)

@@ -1,9 +1,9 @@
 """The ArcFace template, and the warp onto it."""
 
-import cv2
 import numpy as np
 
 from facebench.manifest.schema import CROP_SIZE
+from facebench.runtime.opencv import cv2
 
 # Left eye, right eye, nose tip, left and right mouth corner, as seen in the image.
 TEMPLATE = np.array(

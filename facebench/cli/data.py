@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import facebench
 from facebench.cli.output import Json, Overwrite, Ray, emit
+from facebench.registry import EXPORT_FORMATS, SOURCE_FORMATS
 from facebench.render.inspection import print_inspection
 from facebench.render.summaries import print_exported, print_prepared, print_split
 
@@ -42,7 +43,7 @@ def prepare(
     ] = False,
     format: Annotated[
         str | None,
-        Option(help="folders, unlabelled, recordio, webdataset, parquet, list, msceleb, bin or manifest."),
+        Option(help=f"{', '.join(SOURCE_FORMATS)}. Default: recognised."),
     ] = None,
     only: Annotated[Path | None, Option(help="Take only the identities in this list.")] = None,
     identity_depth: Annotated[
@@ -113,9 +114,7 @@ def export(
     output: Annotated[Path, Option("--output", "-o", help="A folder; for pairs or a run, a file.")],
     format: Annotated[
         str | None,
-        Option(
-            help="folders, recordio, webdataset, parquet, pairs, bin or onnx. Default: by -o, else folders."
-        ),
+        Option(help=f"{', '.join(EXPORT_FORMATS)}, pairs, bin or onnx. Default: by -o, else folders."),
     ] = None,
     role: Annotated[
         str | None, Option(help="Only the train, val or test rows. Default: each apart; for pairs, test.")

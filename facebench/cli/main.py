@@ -7,6 +7,7 @@ import typer
 
 from facebench.cli import curate, data, report, study, train
 from facebench.errors import FacebenchError
+from facebench.runtime.progress import note
 from facebench.runtime.startup import end_quickly, forgo_pandas
 from facebench.version import __version__
 
@@ -67,9 +68,5 @@ def main(arguments: list[str] | None = None) -> None:
             "Ran out of memory. Finished work is kept: give the command again, with fewer --workers "
             "if it takes them, or on a larger machine."
         )
-    except ImportError as error:
-        if error.name != "cv2":
-            raise
-        message = f"{error}. OpenCV needs system libraries: on Debian, install libgl1 and libglib2.0-0."
-    print(f"Error: {message}", file=sys.stderr)
+    note(f"Error: {message}")
     sys.exit(2)

@@ -8,8 +8,10 @@ from typer import Argument, Option
 
 import facebench
 from facebench.cli.output import Backbone, Bgr, Device, Json, Precision, Preprocess, Ray, emit
+from facebench.registry import PROTOCOLS
 from facebench.render.results import print_results
-from facebench.render.study_summary import print_study
+from facebench.render.study_summary import print_study_tables
+from facebench.render.summaries import print_next, print_report_files
 
 if TYPE_CHECKING:
     from facebench.results.report import Report
@@ -30,7 +32,7 @@ def report(
     protocol: Annotated[
         list[str] | None,
         Option(
-            help="identities, heldout; or, with =PATH, pairs, cfp, ytf, blufr, ijb or megaface. Repeatable.",
+            help=f"{', '.join(PROTOCOLS)}. A benchmark takes its files as =PATH. Repeatable.",
             metavar="NAME[=PATH]",
         ),
     ] = None,
@@ -73,7 +75,13 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Score models side by side on the field's benchmarks, with 95% intervals."""
-    emit(_report, locals(), _print_report)
+    options = dict(locals())
+
+    def render(console: Console, result: "Report") -> None:
+        print_results(console, result.results, result.differences, result.notes)
+        print_report_files(console, output or [], html, figures)
+
+    emit(_report, options, render)
 
 
 def demo(
@@ -90,14 +98,12 @@ def _report(models: list[str], **options: Any) -> "Report":
     return facebench.report(*models, **{name: value for name, value in options.items() if value is not None})
 
 
-def _print_report(console: Console, result: "Report") -> None:
-    print_results(console, result.results, result.differences, result.notes)
-
-
 def _print_demo(console: Console, result: "Demo") -> None:
     print_results(console, result.results, result.differences, result.notes)
     console.print(f"\n{result.study.title}\n", style="bold")
-    print_study(console, vars(result.study))
+    print_study_tables(console, vars(result.study))
     console.print("\nThe commands that ran:")
     for command in result.commands:
         console.print(f"  {command}", soft_wrap=True)
+    console.print(f"Wrote {result.folder}. Open {result.study.folder / 'study.html'}.", soft_wrap=True)
+    print_next(console, "prepare", "YOUR_PHOTOS")

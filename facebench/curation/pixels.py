@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pyarrow as pa
 from PIL import Image
@@ -11,6 +10,7 @@ from PIL import Image
 from facebench.manifest.digests import standing_alone
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
+from facebench.runtime.opencv import cv2
 from facebench.runtime.progress import progress
 from facebench.runtime.threads import in_threads
 from facebench.runtime.workers import Lazily, fan_out

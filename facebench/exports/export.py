@@ -9,28 +9,19 @@ import pyarrow.compute as pc
 
 from facebench.errors import FacebenchError, check_choice, check_range
 from facebench.exports.destination import is_done, replacing, write_record
-from facebench.exports.folders import write_folders
-from facebench.exports.hf_parquet import write_parquet
 from facebench.exports.pairs import MAX_PAIRS, as_bin, as_text, draw_pairs
-from facebench.exports.parts import Dataset, Writer, divide, number_classes
-from facebench.exports.recordio import write_recordio
-from facebench.exports.webdataset import write_webdataset
+from facebench.exports.parts import Dataset, divide, number_classes
 from facebench.manifest.digests import digests_of, without_copies
 from facebench.manifest.identities import number_identities
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import ROLES, with_columns
 from facebench.manifest.store import Manifest, read_manifest
+from facebench.registry import EXPORT_FORMATS
 from facebench.runs.run import Run
 from facebench.runtime.files import PathLike, atomic
 from facebench.runtime.progress import note, progress
 from facebench.sources.tree import ARCHIVE_SUFFIXES, LIST_SUFFIXES
 
-WRITERS: dict[str, Writer] = {
-    "folders": write_folders,
-    "recordio": write_recordio,
-    "webdataset": write_webdataset,
-    "parquet": write_parquet,
-}
 PAIR_FORMATS = ("pairs", "bin")
 FORMAT_BY_SUFFIX = {".txt": "pairs", ".bin": "bin", ".parquet": "parquet"}
 
@@ -72,12 +63,12 @@ def export(
     if format == "onnx" or path.suffix.lower() == ".onnx" or backbone:
         raise FacebenchError(f"ONNX is made from a run folder, and {source} is not one. Give the run.")
     format = format or FORMAT_BY_SUFFIX.get(path.suffix.lower(), "folders")
-    check_choice("format", format, [*WRITERS, *PAIR_FORMATS])
+    check_choice("format", format, [*EXPORT_FORMATS, *PAIR_FORMATS])
     if role is not None:
         check_choice("role", role, ROLES)
     check_range("--pairs", pairs, 1, MAX_PAIRS)
     check_range("--seed", seed, 0)
-    if format in WRITERS and (
+    if format in EXPORT_FORMATS and (
         pairs is not None or path.name.lower().endswith((".rec", *ARCHIVE_SUFFIXES, *LIST_SUFFIXES))
     ):
         problem = (
@@ -101,7 +92,7 @@ def export(
     if not (done := is_done(path, manifest, options, overwrite=overwrite)):
         with replacing(path) as draft, progress("Exporting", len(rows)) as advance:
             reader = ImageReader(rows, manifest.folder)
-            written = WRITERS[format](
+            written = EXPORT_FORMATS[format](
                 Dataset(rows, parts, names, labels, manifest.alignment, seed, reader, advance), draft
             )
             del reader

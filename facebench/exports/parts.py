@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -55,9 +54,6 @@ class Written:
     files: list[str] | str
     offsets: np.ndarray
     spelt: pa.Array  # the identities, as a reader of the format will see them
-
-
-Writer = Callable[[Dataset, Path], list[Written]]
 
 
 def divide(rows: pa.Table) -> list[Part]:

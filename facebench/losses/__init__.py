@@ -5,9 +5,10 @@ from types import ModuleType
 
 from facebench.losses.base import Loss
 from facebench.losses.broadface import BroadFace
-from facebench.losses.catalogue import LOSSES, Catalogue, canonical_name, describe, full_options
+from facebench.losses.catalogue import Catalogue, canonical_name, describe, full_options
 from facebench.losses.classifier import CosineLoss
 from facebench.losses.creation import create
+from facebench.registry import LOSSES
 
 __all__ = [
     "LOSSES",

@@ -6,45 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from facebench.errors import FacebenchError, check_choice
-from facebench.losses.adacm import AdaCM
-from facebench.losses.adaface import AdaFace
-from facebench.losses.adaptiveface import AdaptiveFace
-from facebench.losses.arcface import ArcFace
-from facebench.losses.balanced_softmax import BalancedSoftmax
 from facebench.losses.base import Loss
-from facebench.losses.center import Center
-from facebench.losses.circle import Circle
 from facebench.losses.classifier import CosineLoss
-from facebench.losses.cosface import CosFace
-from facebench.losses.curricularface import CurricularFace
-from facebench.losses.ldam import LDAM
-from facebench.losses.magface import MagFace
-from facebench.losses.normface import NormFace
-from facebench.losses.pairs import Contrastive, PairLoss, Triplet
-from facebench.losses.softmax import Softmax
-from facebench.losses.sphereface import SphereFace
-from facebench.losses.subcenter import SubCenter
+from facebench.losses.pairs import PairLoss
+from facebench.registry import LOSSES
 from facebench.runtime.plugins import is_plugin, resolve
 
-LOSSES: dict[str, Callable[..., Loss]] = {
-    "softmax": Softmax,
-    "normface": NormFace,
-    "sphereface": SphereFace,
-    "cosface": CosFace,
-    "arcface": ArcFace,
-    "circle": Circle,
-    "adacm": AdaCM,
-    "adaptiveface": AdaptiveFace,
-    "curricularface": CurricularFace,
-    "adaface": AdaFace,
-    "magface": MagFace,
-    "subcenter": SubCenter,
-    "ldam": LDAM,
-    "balanced-softmax": BalancedSoftmax,
-    "center": Center,
-    "contrastive": Contrastive,
-    "triplet": Triplet,
-}
 ALIASES = {"am-softmax": "cosface", "a-softmax": "sphereface", "sub-center": "subcenter"}
 
 

@@ -6,26 +6,8 @@ from pathlib import Path
 
 from facebench.errors import FacebenchError, check_choice
 from facebench.protocols.base import Choices, Protocol
-from facebench.protocols.blufr import Blufr
-from facebench.protocols.cfp import Cfp
-from facebench.protocols.heldout import Heldout
-from facebench.protocols.identities import Identities
-from facebench.protocols.ijb import Ijb
-from facebench.protocols.megaface import MegaFace
-from facebench.protocols.pairs import Pairs
-from facebench.protocols.ytf import Ytf
+from facebench.registry import PROTOCOLS
 from facebench.runtime.files import PathLike
-
-PROTOCOLS: dict[str, type[Protocol]] = {
-    "identities": Identities,
-    "heldout": Heldout,
-    "pairs": Pairs,
-    "cfp": Cfp,
-    "ytf": Ytf,
-    "blufr": Blufr,
-    "ijb": Ijb,
-    "megaface": MegaFace,
-}
 
 ProtocolArgument = str | Sequence[str] | Mapping[str, PathLike | None]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from facebench.render.summaries import print_histogram
+from facebench.render.summaries import print_after_manifest, print_histogram, print_next
 
 if TYPE_CHECKING:
     from facebench.inspection.inspect import Inspection
@@ -83,3 +83,7 @@ def print_inspection(console: Console, result: "Inspection") -> None:
         console.print(note, soft_wrap=True)
     if result.html:
         console.print(f"Wrote {result.html}" + ", which embeds faces." * bool(result.check), soft_wrap=True)
+    if result.manifest.with_name("run.json").exists():
+        print_next(console, "report", str(result.manifest.parent))
+    else:
+        print_after_manifest(console, result.manifest, result.identities, result.roles, result.alignment)

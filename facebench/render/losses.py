@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.table import Table
 
+from facebench.render.summaries import print_next
+
 if TYPE_CHECKING:
     from facebench.losses.catalogue import Catalogue
 
@@ -20,6 +22,9 @@ def print_losses(console: Console, result: "Catalogue") -> None:
     console.print(
         "Set an option with `train --loss-option NAME=VALUE`. Cosine and linear losses also take "
         "--reweight and --sample-rate; cosine ones take --broadface."
+    )
+    print_next(
+        console, "train", "SPLIT", "--loss", result.losses[0]["name"] if len(result.losses) == 1 else "NAME"
     )
 
 

@@ -10,7 +10,6 @@ from facebench.render.grid import Row
 from facebench.render.replacing import check_replaceable
 from facebench.render.tables import WRITERS
 from facebench.runtime.files import atomic
-from facebench.runtime.progress import note
 
 FIGURE_NAME = re.compile(r".+-(roc|cmc|scores|groups|distractors|loss|validation|margins)\.pdf")
 
@@ -54,5 +53,3 @@ class Outputs:
                 write_report_page(self.page, report, evidence, plots, self.overwrite)
             if self.figures:
                 write_figures(self.figures, plots)
-        if written := [str(path) for path in (*self.tables, self.page, self.figures) if path]:
-            note(f"Wrote {', '.join(written)}.")

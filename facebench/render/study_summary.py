@@ -21,14 +21,19 @@ def print_study(console: Console, study: Row) -> None:
     if study["estimate"]:
         _print_plan(console, study)
         return
+    print_study_tables(console, study)
+    folder = Path(study["folder"])
+    lead = f"{folder} is up to date." if study["up_to_date"] else f"Wrote the tables and figures to {folder}"
+    console.print(lead, soft_wrap=True)
+    console.print(f"Next: open {folder / 'study.html'}, or \\input its table.tex.", soft_wrap=True)
+
+
+def print_study_tables(console: Console, study: Row) -> None:
     for caption, grid in score_tables(study) + difference_tables(study):
         console.print(Text(caption, "bold"))
         print_grid(console, grid)
     for line in [*study_legend(study), *findings(study), *study["notes"]]:
         console.print(line)
-    folder = Path(study["folder"])
-    lead = f"{folder} is up to date." if study["up_to_date"] else f"Wrote the tables and figures to {folder}."
-    console.print(f"{lead} Open {folder / 'study.html'}.", soft_wrap=True)
 
 
 def _print_plan(console: Console, study: Row) -> None:

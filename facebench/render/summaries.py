@@ -2,6 +2,8 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -13,6 +15,12 @@ if TYPE_CHECKING:
     from facebench.training.train import Trained
 
 BAR_WIDTH = 40
+READERS = {
+    "folders": "torchvision's ImageFolder",
+    "recordio": "arcface_torch",
+    "webdataset": "webdataset.WebDataset",
+    "parquet": "datasets.load_dataset",
+}
 
 
 def print_prepared(console: Console, result: "Prepared") -> None:
@@ -25,12 +33,22 @@ def print_prepared(console: Console, result: "Prepared") -> None:
         console.print(
             "Roles from the source: " + ", ".join(f"{n:,} {role}" for role, n in result.roles.items())
         )
-    if result.identities > 1 and not result.roles:
-        print_next(console, "split", str(result.manifest), "--uniform-frac", "1/4")
-    elif "train" in result.roles and result.alignment != "none":
-        print_next(console, "train", str(result.manifest), "--loss", "adacm")
+    print_after_manifest(console, result.manifest, result.identities, result.roles, result.alignment)
+
+
+def print_after_manifest(
+    console: Console, manifest: Path, identities: int, roles: Collection[str], alignment: str
+) -> None:
+    if identities > 1 and not roles:
+        print_next(console, "split", str(manifest), "--uniform-frac", "1/4")
+    elif alignment == "none":
+        print_next(console, "prepare", str(manifest), "--realign", "-o", "ALIGNED.parquet")
+    elif "train" in roles:
+        print_next(console, "train", str(manifest), "--loss", "adacm")
     else:
-        print_next(console, "inspect", str(result.manifest))
+        print_next(
+            console, "report", "MODEL", "--on", str(manifest), *["--protocol", "NAME=PATH"] * (not identities)
+        )
 
 
 def print_exported(console: Console, result: "Exported") -> None:
@@ -45,6 +63,32 @@ def print_exported(console: Console, result: "Exported") -> None:
         console.print(
             f"For arcface_torch: num_classes = {result.identities[first]}, num_image = {result.images[first]}"
         )
+    place = str(result.output)
+    if result.format == "onnx":
+        print_next(console, "report", place, "--on", "TEST_MANIFEST")
+    elif result.pairs:
+        print_next(
+            console,
+            "report",
+            "MODEL",
+            f"--protocol=pairs={place}",
+            *["--on", "MANIFEST"] * (result.format != "bin"),
+        )
+    else:
+        reader = READERS.get(result.format, "your own loader")
+        console.print(f"Next: read it with {reader}, or with `facebench prepare`.")
+
+
+def print_report_files(console: Console, tables: list[Path], page: Path | None, figures: Path | None) -> None:
+    if written := [str(path) for path in (*tables, page, figures) if path]:
+        console.print(f"Wrote {', '.join(written)}", soft_wrap=True)
+    else:
+        console.print("Next: add -o table.tex (or .csv, .md, .json) or --html report.html to keep this.")
+        return
+    console.print(
+        f"Next: open {page}" if page else "Next: add --html report.html for plots and the worst errors.",
+        soft_wrap=True,
+    )
 
 
 def print_split(console: Console, result: "Split") -> None:

@@ -2,7 +2,9 @@
 
 import sys
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from facebench.errors import FacebenchError
@@ -21,20 +23,31 @@ def _place(name: str) -> Path:
     return Path(INSIGHTFACE_ROOT, "models", name).expanduser()
 
 
+def _import_opencv() -> None:
+    """Before insightface does, whose failure would name no remedy."""
+    import_module("facebench.runtime.opencv")
+
+
 def pack_folder(name: str, remedy: str = "give a pack folder or an ONNX file") -> Path:
     if _place(name).is_dir():
         return _place(name)
+    _import_opencv()
     note(f"Fetching insightface's pack {name}. Its weights are for non-commercial research only.")
-    try:
-        from insightface.utils import ensure_available
+    _place(name).parent.mkdir(parents=True, exist_ok=True)
+    # Aside, because insightface unpacks in place, and takes a half-unpacked folder for a whole one.
+    with TemporaryDirectory(prefix=".", dir=_place(name).parent) as scratch:
+        try:
+            from insightface.utils import ensure_available
 
-        with redirect_stdout(sys.stderr):
-            ensure_available("models", name, root=INSIGHTFACE_ROOT)
-    except Exception as error:  # network, zip and import errors, and insightface's plain RuntimeError
-        raise FacebenchError(
-            f"Cannot fetch insightface's pack '{name}' ({type(error).__name__}). Check the name and the "
-            f"network, or {remedy}."
-        ) from error
+            with redirect_stdout(sys.stderr):
+                ensure_available("models", name, root=scratch)
+        except Exception as error:  # network, zip and import errors, and insightface's plain RuntimeError
+            raise FacebenchError(
+                f"Cannot fetch insightface's pack '{name}' ({type(error).__name__}). Check the name and the "
+                f"network, or {remedy}."
+            ) from error
+        if not _place(name).is_dir():  # another process may have been quicker
+            Path(scratch, "models", name).rename(_place(name))
     return _place(name)
 
 
@@ -42,6 +55,7 @@ def declared_model(pack: Path, task: str) -> tuple[Path, Any] | None:
     """Newer packs name each task's model, and its input scaling, in a manifest."""
     if not (pack / "manifest.json").is_file():
         return None
+    _import_opencv()
     from insightface.model_zoo.package_manifest import has_model_package_manifest, load_model_package
 
     try:

@@ -1,5 +1,6 @@
 """Notes and progress, always on stderr: a live bar in a terminal, plain lines in a log."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 LOG_EVERY_SECONDS = 15
+COMMAND = re.compile(r"[:$] (facebench|pip) ")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def note(message: str) -> None:
-    _console.print(message, soft_wrap=True)
+    """Wrapped only on a screen, and not if it gives a command to copy. A log gets one line."""
+    _console.print(message, soft_wrap=not _console.is_terminal or bool(COMMAND.search(message)))
 
 
 @contextmanager

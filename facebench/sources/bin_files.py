@@ -111,6 +111,10 @@ def _raw(value: Any) -> bytes:
     return bytes(data)
 
 
+def recognises(path: Path, head: bytes) -> bool:
+    return path.suffix.lower() == ".bin"
+
+
 def list_bin(tree: Tree, reading: Reading) -> Listing:
     def copy(copier: Copier) -> pa.Table:
         images, same = read_bin(tree.path)

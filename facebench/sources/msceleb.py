@@ -21,7 +21,7 @@ MAX_TITLE_LINES, MAX_TITLE_BYTES = 5, 200
 BOM = b"\xef\xbb\xbf"
 
 
-def is_msceleb(head: bytes) -> bool:
+def recognises(path: Path, head: bytes) -> bool:
     return re.search(rb"(?m)^(?:[^\t\n]*\t){5,6}[A-Za-z0-9+/]{200}", head) is not None
 
 

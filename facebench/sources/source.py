@@ -1,7 +1,6 @@
-"""A source whose files are known, and the reader for each format."""
+"""A source whose files are known, and reading it by its format."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,16 +11,12 @@ import pyarrow.compute as pc
 from facebench.errors import FacebenchError
 from facebench.manifest.hashing import hash_columns
 from facebench.manifest.schema import conform, with_columns
+from facebench.registry import SOURCE_FORMATS
 from facebench.sources.archives import ARCHIVE, unpack
-from facebench.sources.bin_files import list_bin
 from facebench.sources.columns import plain
-from facebench.sources.folders import list_folders, list_unlabelled
-from facebench.sources.hf_parquet import list_parquet
-from facebench.sources.image_lists import labels_people_otherwise, list_images
+from facebench.sources.image_lists import labels_people_otherwise
 from facebench.sources.listing import MODIFIED, Listing, Reading
-from facebench.sources.manifests import list_manifest, restore_export
-from facebench.sources.msceleb import list_msceleb
-from facebench.sources.record_packs import list_recordio
+from facebench.sources.manifests import restore_export
 from facebench.sources.roles import SPLIT_COLUMNS, roles_of
 from facebench.sources.shards import HASH, family
 from facebench.sources.tree import (
@@ -32,19 +27,8 @@ from facebench.sources.tree import (
     Tree,
     any_of,
 )
-from facebench.sources.webdataset import has_labels_in_json, list_webdataset
+from facebench.sources.webdataset import has_labels_in_json
 
-FORMATS: dict[str, Callable[[Tree, Reading], Listing]] = {
-    "folders": list_folders,
-    "unlabelled": list_unlabelled,
-    "recordio": list_recordio,
-    "webdataset": list_webdataset,
-    "parquet": list_parquet,
-    "list": list_images,
-    "msceleb": list_msceleb,
-    "bin": list_bin,
-    "manifest": list_manifest,
-}
 # These may lie in a folder or in archives, and use the files with these endings.
 TREE_FORMATS = {
     "folders": (*IMAGE_SUFFIXES, ".json", *LIST_SUFFIXES),
@@ -89,7 +73,7 @@ class Source:
             others += unused_containers(tree, kind)
         if kind == "folders" and self.format is None and reading.identity_depth is None:
             _refuse_folders_that_a_list_contradicts(tree)
-        listing = FORMATS[kind](tree, reading)
+        listing = SOURCE_FORMATS[kind](tree, reading)
         if kind in ("folders", "unlabelled"):
             listing.rows = listing.rows.drop_columns("name")
         if ARCHIVE in listing.rows.column_names:

@@ -1,5 +1,6 @@
 """Recognising what a user has given to `prepare`."""
 
+import inspect
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,9 +11,9 @@ import pyarrow.parquet as pq
 
 from facebench.errors import FacebenchError
 from facebench.manifest.store import METADATA_KEY
+from facebench.registry import SOURCE_FORMATS
 from facebench.sources.archives import is_archive
 from facebench.sources.hf_parquet import image_columns
-from facebench.sources.msceleb import is_msceleb
 from facebench.sources.recordio import MAGIC_BYTES
 from facebench.sources.shards import are_shards, family
 from facebench.sources.source import (
@@ -75,11 +76,15 @@ def _kind_of_file(path: Path) -> str:
         return ARCHIVES
     if head.startswith(b"PAR1") or name.endswith(".parquet"):
         return "manifest" if is_manifest(path) else "parquet"
-    if name.endswith(".bin"):
-        return "bin"
     if name.endswith(IMAGE_SUFFIXES):
         raise FacebenchError(f"{path} is one image. Give the folder that holds the people's folders.")
-    return "msceleb" if is_msceleb(head) else "list"
+    return next((kind for kind in SOURCE_FORMATS if _is_of(kind, path, head)), "list")
+
+
+def _is_of(kind: str, path: Path, head: bytes) -> bool:
+    """A format knows its files if its module has a function `recognises`."""
+    recognises = getattr(inspect.getmodule(SOURCE_FORMATS[kind]), "recognises", None)
+    return bool(recognises and recognises(path, head))
 
 
 def is_manifest(path: Path) -> bool:
@@ -152,6 +157,6 @@ def _containers(tree: Tree, landmarks: Path | None) -> dict[str, pa.Table]:
             tree.having(".parquet"), lambda file: image_columns(_schema(file)) and not is_manifest(file)
         ),
         ARCHIVES: tree.having(*ARCHIVE_SUFFIXES),
-        "msceleb": where(tree.having(".tsv"), lambda file: is_msceleb(_head(file))),
+        "msceleb": where(tree.having(".tsv"), lambda file: _is_of("msceleb", file, _head(file))),
         "list": where(lists, lambda file: landmarks is None and NAMES_AN_IMAGE.search(_head(file))),
     }

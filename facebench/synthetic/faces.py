@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
+
+from facebench.runtime.opencv import cv2
 
 SIDE = 160
 SUBPIXEL_BITS = 4
