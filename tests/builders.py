@@ -5,6 +5,7 @@ import io
 import subprocess
 import sys
 import time
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,9 @@ def counts_manifest(path, counts, order=None, same_image=()):
 
 def crops_of(manifest):
     """Key -> pixels of each kept row, read as any other program would."""
-    crops = {}
+    crops, read = {}, lru_cache(1)(Path.read_bytes)
     for row in pd.read_parquet(manifest).query("dropped.isna()").itertuples():
-        data = (Path(manifest).parent / row.file).read_bytes()[int(row.offset) : int(row.offset + row.length)]
+        data = read(Path(manifest).parent / row.file)[int(row.offset) : int(row.offset + row.length)]
         crops[row.key] = np.array(Image.open(io.BytesIO(data)).convert("RGB"))
     return crops
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import facebench
@@ -42,8 +43,11 @@ def shared():
 
 @pytest.fixture(scope="session")
 def lfw_manifest(shared, tmp_path_factory):
-    output = tmp_path_factory.mktemp("lfw") / "lfw.parquet"
-    return facebench.prepare(shared.lfw / "images", output, detector=shared.detector).manifest
+    """Made once for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    output = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "lfw.parquet"
+    with FileLock(f"{output}.lock"):
+        return facebench.prepare(shared.lfw / "images", output, detector=shared.detector).manifest
 
 
 @pytest.fixture(scope="session")

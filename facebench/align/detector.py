@@ -91,6 +91,8 @@ class Detector(ABC):
 
 def overlap(a: Box, b: Box) -> float:
     """Intersection over union, with inclusive pixel bounds as insightface counts them."""
+    if a[0] > b[2] + 1 or b[0] > a[2] + 1 or a[1] > b[3] + 1 or b[1] > a[3] + 1:  # as most are, in a crowd
+        return 0.0
     width = max(0.0, min(a[2], b[2]) - max(a[0], b[0]) + 1)
     height = max(0.0, min(a[3], b[3]) - max(a[1], b[1]) + 1)
     areas = (a[2] - a[0] + 1) * (a[3] - a[1] + 1) + (b[2] - b[0] + 1) * (b[3] - b[1] + 1)

@@ -91,9 +91,10 @@ def _averaged(crops: np.ndarray, size: int) -> np.ndarray:
     if size == CROP_SIZE:
         return crops
     column = Image.fromarray(crops.reshape(-1, CROP_SIZE, 3))
-    return np.asarray(column.resize((size, size * len(crops)), Image.Resampling.BOX)).reshape(
-        -1, size, size, 3
-    )
+    # Across, then down: left to Pillow, the order and so the rounding would depend on the number of crops.
+    for shape in ((size, column.height), (size, size * len(crops))):
+        column = column.resize(shape, Image.Resampling.BOX)
+    return np.asarray(column).reshape(-1, size, size, 3)
 
 
 def read_spans(folder: Path, rows: pa.Table) -> Iterator[bytes | OSError]:

@@ -26,7 +26,7 @@ def write_study_files(folder: Path, study: Row, training: dict[str, Row]) -> lis
         "table.tex": latex_tables(scores, remarks, captioned=True),
         "differences.tex": latex_tables(differences, remarks, captioned=True),
         "method.txt": study["method"] + "\n",
-        "method.tex": latex_text(study["method"]) + "\n",
+        "method.tex": f"\\begin{{sloppypar}}\n{latex_text(study['method'])}\n\\end{{sloppypar}}\n",
     }
     texts = {name: text for name, text in texts.items() if differences or not name.startswith("differences")}
     for name, text in texts.items():

@@ -13,6 +13,7 @@ from facebench.version import __version__
 
 Tables = list[tuple[str, Grid]]  # each with its caption
 
+PAGE_POINTS = 345  # the text of LaTeX's article class. A wider table has its intervals below its values.
 LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -91,11 +92,13 @@ def latex_tables(tables: Tables, remarks: list[str], *, captioned: bool = False)
     """Bare `tabular`s for \\input, which need no package. The remarks are in comments, for a caption. So
     are the tables' own captions and their cells' remarks, unless they are `captioned`."""
 
-    def figure(cell: Cell) -> str:
-        remark = rf" {{\scriptsize {latex_text(cell.remark)}}}" * (captioned and bool(cell.remark))
-        if not cell.value:
-            return remark.strip() or "--" * bool(cell.remark)
-        return f"${cell.value}$" + rf" {{\scriptsize ${cell.interval}$}}" * bool(cell.interval) + remark
+    def parts(cell: Cell, stacked: bool) -> list[str]:
+        """On the line of its label; and, if `stacked`, on the one below."""
+        remark = rf"{{\scriptsize {latex_text(cell.remark)}}}" * (captioned and bool(cell.remark))
+        interval = rf"{{\scriptsize ${cell.interval}$}}" * bool(cell.interval)
+        value = f"${cell.value}$" if cell.value else "--" * bool(cell.remark and not remark)
+        lines = [[value, remark], [interval]] if stacked else [[value, interval, remark]]
+        return [" ".join(filter(None, line)) for line in lines]
 
     def comment(text: str) -> str:
         # TeX reads ^^ as the start of a character's code, even in a comment.
@@ -103,16 +106,31 @@ def latex_tables(tables: Tables, remarks: list[str], *, captioned: bool = False)
 
     lines = list(map(comment, (f"{TABLE_MARK} {__version__}", *remarks)))
     for number, (caption, grid) in enumerate(tables):
-        headings = [*grid.label_headings, *grid.headings]
-        lines += ["", r"\medskip"] * bool(number) + [comment(caption)] * bool(caption and not captioned)
+        headings, stacked = [*grid.label_headings, *grid.headings], _points_wide(grid) > PAGE_POINTS
+        lines += ["", r"\medskip"] * bool(number or captioned) + [comment(caption)] * bool(
+            caption and not captioned
+        )
         lines.append(r"\noindent" * captioned + rf"\begin{{tabular}}{{{'l' * len(headings)}}}")
         lines += [rf"\multicolumn{{{len(headings)}}}{{l}}{{{latex_text(caption)}}} \\"] * captioned
         lines += [r"\hline", " & ".join(map(latex_text, headings)) + r" \\"]
         for place, line in enumerate(grid.lines):
             lines += [r"\hline"] * bool(not place or any(line.labels[:-1][:1]))
-            lines.append(" & ".join([*map(latex_text, line.labels), *map(figure, line.cells)]) + r" \\")
+            labels = ([latex_text(label), ""][: 1 + stacked] for label in line.labels)
+            rows = zip(*labels, *(parts(cell, stacked) for cell in line.cells), strict=True)
+            lines += [" & ".join(row) + r" \\" for row in rows]
         lines += [r"\hline", r"\end{tabular}"]
     return "\n".join([*lines, ""])
+
+
+def _points_wide(grid: Grid) -> float:
+    """Roughly, in Computer Modern at 10 points."""
+    labels = zip(grid.label_headings, *(line.labels for line in grid.lines), strict=True)
+    cells = zip(*(line.cells for line in grid.lines), strict=True)
+    widths = [5.0 * max(map(len, column)) for column in labels]
+    widths += [
+        max(5.5 * len(c.value) + 4 * len(c.interval + c.remark) + 6 for c in column) for column in cells
+    ]
+    return sum(widths) + 12 * len(widths)
 
 
 def latex_text(text: str) -> str:

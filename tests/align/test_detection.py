@@ -111,7 +111,8 @@ def test_a_first_fetch_states_the_licence_and_a_failed_one_the_remedy(monkeypatc
     def fetch(folder, name, root):
         print("insightface prints to stdout")
         if name != "buffalo_l":
-            raise RuntimeError("no such pack")
+            Path(root, folder, name).mkdir(parents=True)
+            raise RuntimeError("cut off while unpacking")
         toy_detector(Path(root, folder, name, "det_10g.onnx"))
 
     monkeypatch.setattr(model_packs, "INSIGHTFACE_ROOT", "home")
@@ -121,6 +122,7 @@ def test_a_first_fetch_states_the_licence_and_a_failed_one_the_remedy(monkeypatc
     assert out == "" and "non-commercial" in err
     with pytest.raises(FacebenchError, match="pack folder or an ONNX file"):
         weights.locate_detector("bufalo")
+    assert [path.name for path in Path("home/models").iterdir()] == ["buffalo_l"]
 
 
 def test_other_files_are_not_detectors():

@@ -119,7 +119,7 @@ def test_a_killed_run_carries_on_and_leaves_no_worker():
         Image.new("RGB", (64, 64), "white" if n else "red").save(f"faces/0/{n}.png")
     for n in range(1, 12):
         shutil.copytree("faces/0", f"faces/{n}")
-    options = {"detector": toy_detector("det.onnx"), "workers": 2}
+    options = {"detector": toy_detector("det.onnx", (128, 128)), "workers": 2}
     arguments = ["prepare", "faces", "-o", "m.parquet", "--detector", "det.onnx", "--workers", 2]
     process = start_and_wait(arguments, lambda: list(Path().glob("m.crops/*.pack")))
     process.kill()

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import facebench
@@ -33,6 +34,24 @@ def test_each_command_needs_only_its_own_libraries(drawn):
     vision = ["insightface", "cv2", "onnxruntime", "onnx"]
     run_without(vision, "train", "s.parquet", "-o", "run", "--epochs", 1)
     assert "rank-1" in run_without(vision, "report", "run")
+
+
+def test_a_server_without_libgl_gets_the_remedy():
+    Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    done = subprocess.run([sys.executable, "-m", "facebench", "demo"], capture_output=True, text=True)
+    assert done.returncode == 2 and "libGL" in done.stderr and "opencv-python-headless" in done.stderr
+
+
+def test_a_data_command_loads_no_pandas_and_still_takes_nanoseconds(drawn):
+    frame = pd.read_parquet(facebench.prepare(drawn.manifest, "m.parquet"))
+    frame.assign(taken=pd.Timestamp("2020-01-02 03:04:05.123456789")).to_parquet("m.parquet")
+    script = (
+        "import sys, atexit; atexit.register(lambda: print('pandas' in sys.modules))\n"
+        "import facebench.__main__"
+    )
+    command = [sys.executable, "-c", script, "export", "m.parquet", "--format", "webdataset", "-o", "out"]
+    assert subprocess.check_output(command, text=True).endswith("False\n")
+    assert b"05.123456789" in Path("out/train-000000.tar").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_onnx_inputs_and_that_no_option_meets_anothers_cache(sample, batch):
 
 def test_a_run_embeds_as_its_weights_do(sample, trained):
     rows, folder, crops = sample
-    net = backbones.create("small", 256).eval()
+    net = backbones.create("tiny", 128).eval()
     net.load_state_dict(load_file(trained / "model.safetensors"))
     images = torch.tensor(crops).permute(0, 3, 1, 2) / 127.5 - 1
     expected = (net(images) + net(images.flip(3))).detach().numpy()

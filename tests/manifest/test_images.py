@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from PIL.ImageOps import exif_transpose
 
 import facebench
 from facebench import FacebenchError
-from facebench.manifest.images import BadImageError, ImageReader, decode, decode_reduced
+from facebench.manifest.images import BadImageError, ImageReader, decode, decode_crop, decode_reduced
 from facebench.manifest.store import read_manifest
-from tests.builders import save_noise
+from tests.builders import crops_of, save_noise
 
 ROWS, COLUMNS = np.mgrid[:40, :60]
 PIXELS = np.dstack([ROWS * 5, COLUMNS * 4, 200 - ROWS - COLUMNS]).astype(np.uint8)
@@ -50,6 +51,33 @@ def test_exif_rotation_is_undone(orientation, turns):
     exif[0x0112] = orientation
     data = encoded(Image.fromarray(np.rot90(PIXELS, turns)), "JPEG", exif=exif, quality=98)
     assert np.abs(np.array(decode(data), int) - PIXELS).mean() < 2
+
+
+@given(
+    st.sampled_from(["RGB", "L", "CMYK"]),
+    st.fixed_dictionaries(
+        {"quality": st.integers(5, 100), "subsampling": st.integers(0, 2), "progressive": st.booleans()}
+    ),
+    st.sampled_from([1, 3, 6]),
+)
+def test_a_crop_has_pillows_pixels(mode, options, orientation):
+    exif = Image.Exif()
+    exif.update({0x0112: orientation} if orientation > 1 else {})
+    noise = np.random.default_rng(options["quality"]).integers(0, 256, (112, 112, 3), np.uint8)
+    data = encoded(Image.fromarray(noise).convert(mode), "JPEG", exif=exif or b"", **options)
+    assert np.array_equal(decode_crop(data), exif_transpose(Image.open(io.BytesIO(data))).convert("RGB"))
+    with pytest.raises(BadImageError, match="unreadable"):
+        decode_crop(data[: len(data) * 2 // 3])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_batch_is_its_crops_averaged_one_by_one(drawn, threads):
+    manifest, rows = read_manifest(drawn.manifest), np.arange(100)[::-1]
+    crops = list(crops_of(drawn.manifest).values())
+    expected = [Image.fromarray(crops[row]).resize((56, 56), Image.Resampling.BOX) for row in rows]
+    assert np.array_equal(
+        ImageReader(manifest.table, manifest.folder).crops(rows, 56, None, threads), expected
+    )
 
 
 @given(st.sampled_from(["JPEG", "PNG", "BMP"]), st.floats(0, 0.8))
