@@ -37,6 +37,7 @@ class Prepared:
     alignment: str
     sources: list[dict[str, Any]]  # what was found: data_manifests/README.md lists the fields
     up_to_date: bool  # nothing needed doing
+    dropped_examples: dict[str, str]  # the first key for each reason
 
     def __fspath__(self) -> str:
         return str(self.manifest)
@@ -184,4 +185,8 @@ def _summarise(manifest: Manifest, *, up_to_date: bool) -> Prepared:
         alignment=manifest.alignment,
         sources=manifest.metadata["sources"],
         up_to_date=up_to_date,
+        dropped_examples={
+            reason: manifest.table["key"][pc.index(rows["dropped"], reason).as_py()].as_py()
+            for reason in dropped
+        },
     )

@@ -1,5 +1,6 @@
 """The `facebench` program."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from facebench.cli import curate, data, report, study, train
 from facebench.errors import FacebenchError
+from facebench.runtime.plugins import fault_in_plugin
 from facebench.runtime.progress import note
 from facebench.runtime.startup import end_quickly, forgo_pandas
 from facebench.version import __version__
@@ -49,6 +51,8 @@ def _options(
 
 def program() -> None:
     end_quickly()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="replace")  # a log may be ASCII
     words = {word.partition("=")[0] for word in sys.argv[1:]}
     if words and words.isdisjoint({"train", "study", "losses", "--backbone", "--help", "-h", "--version"}):
         forgo_pandas()
@@ -68,5 +72,9 @@ def main(arguments: list[str] | None = None) -> None:
             "Ran out of memory. Finished work is kept: give the command again, with fewer --workers "
             "if it takes them, or on a larger machine."
         )
+    except Exception as error:
+        if not (fault := fault_in_plugin(error)):
+            raise
+        message = f"Your own code failed at {fault}"
     note(f"Error: {message}")
     sys.exit(2)

@@ -33,7 +33,7 @@ def check_labels(ledger: Ledger, faces: Faces, thresholds: Thresholds, drop_mixe
     if (floor := thresholds.choose("stranger", floor)) is None and len(genuine):
         ledger.notes.append(
             "This model scores too many good images as low as strangers, so those are only listed. "
-            "Give a stronger one, or --threshold stranger=COSINE."
+            f"Give a stronger one, or a cosine below {ceiling:.2f} as --threshold stranger=COSINE."
         )
     floor = -2 if floor is None else floor
     doubted = fit < max(ceiling, floor)

@@ -19,6 +19,7 @@ OVERLAP = "in a test set"
 CHANCE_MATCHES = 1e-2
 REVIEW_FACTOR = 3
 MIN_RECALL = 0.9
+CLOSE = 0.05  # in cosine
 
 
 class People:
@@ -94,6 +95,13 @@ def find_overlap(
         )
     band = impostors.threshold(rate) - impostors.threshold(REVIEW_FACTOR * rate) if impostors else 0
     found, seen = nearest(ours.side(), theirs.side(), 1, limit - band), set()
+    if close := len(
+        set(identity[ours.first_rows[found.first[abs(found.scores - limit - CLOSE / 2) <= CLOSE / 2]]])
+    ):
+        ledger.notes.append(
+            f"{close:,} of those dropped for {name} are within {CLOSE} of the threshold, and may be "
+            "look-alikes. The review page shows them first."
+        )
     for score, one, other in zip(*found.take(np.argsort(-found.scores, kind="stable")), strict=True):
         if identity[row := ours.first_rows[one]] not in seen:
             seen.add(identity[row])

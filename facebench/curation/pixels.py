@@ -11,6 +11,7 @@ from facebench.manifest.digests import standing_alone
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
 from facebench.runtime.opencv import cv2
+from facebench.runtime.ordering import blocks
 from facebench.runtime.progress import progress
 from facebench.runtime.threads import in_threads
 from facebench.runtime.workers import Lazily, fan_out
@@ -38,11 +39,11 @@ def _in_workers(
     label: str, work: Callable[[Task], list], table: pa.Table, folder: Path, rows: np.ndarray
 ) -> np.ndarray:
     places = table.select(["key", "file", "offset", "length", "digest"]).combine_chunks()
-    blocks = [rows[start : start + ROWS_A_TASK] for start in range(0, len(rows), ROWS_A_TASK)]
-    tasks, results = Lazily(lambda block: (standing_alone(places.take(block)), folder), blocks), [np.empty(0)]
+    parts = blocks(rows, ROWS_A_TASK)
+    tasks, results = Lazily(lambda block: (standing_alone(places.take(block)), folder), parts), [np.empty(0)]
     with progress(label, len(rows)) as advance:
         done = fan_out(work, tasks) if len(rows) >= MIN_ROWS_FOR_PROCESSES else in_threads(work, list(tasks))
-        for block, found in zip(blocks, done, strict=True):
+        for block, found in zip(parts, done, strict=True):
             results.append(np.ravel(found))
             advance(len(block))
     return np.concatenate(results)

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from facebench.embed.folded import Affine, Folded, Linear
+from facebench.runtime.devices import thread_count
 from facebench.runtime.memory import recycle_memory
-from facebench.runtime.threads import MAX_THREADS
 
 BATCH = 8
 
@@ -16,7 +16,7 @@ class Bf16Net:
     def __init__(self, net: Folded) -> None:
         recycle_memory()
         # A batch for each core is a fifth quicker than all cores on one batch.
-        self.threads = min(torch.get_num_threads(), MAX_THREADS)
+        self.threads = thread_count()
         self._scaling, self._stem, self._slopes = _Affine(net.scaling), _Conv(net.stem), _bf16(net.slopes)
         self._blocks = [
             (

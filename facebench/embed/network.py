@@ -22,7 +22,7 @@ from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import ALIGNMENT
 from facebench.runtime.cluster import Needs, current_cluster
 from facebench.runtime.files import hash_json
-from facebench.runtime.ordering import evenly
+from facebench.runtime.ordering import blocks, evenly
 from facebench.runtime.progress import note, progress
 from facebench.scoring.vectors import unit_vectors
 
@@ -41,7 +41,7 @@ class Network(Model):
     precision: str | None = "fp32"  # None, or bf16, until it has been tried
     cache_root: Path | None = None  # in place of the user's cache folder
     origin: Origin | None = None  # how another machine opens it
-    on_gpu = False
+    on_gpu = uses_torchs_cores = False
     batch_size: int
     threads: int  # batches in flight at once
     _bf16: Callable[[np.ndarray], np.ndarray] | None = None
@@ -91,7 +91,7 @@ class Network(Model):
         cache = EmbeddingCache(self._fingerprint(flip), self.cache_root)
         for images, values in cache.lookup(digests):
             keep(images, values)
-        shards = _pieces(np.flatnonzero(~done), SHARD_IMAGES)
+        shards = blocks(np.flatnonzero(~done), SHARD_IMAGES)
         with progress(f"Embedding with {self.path.name}", len(done), int(done.sum())) as advance:
             parts = (reader.part(row_of_image[shard]) for shard in shards)
             for shard, values in zip(
@@ -134,7 +134,7 @@ class Network(Model):
             return self._run(crops) + self._run(_mirror(crops)) if flip else self._run(crops)
 
         batches = []
-        for values in pool.map(embed_batch, _pieces(np.arange(len(part)), self.batch_size)):
+        for values in pool.map(embed_batch, blocks(np.arange(len(part)), self.batch_size)):
             batches.append(values)
             advance(len(values))
         return np.concatenate(batches, dtype=np.float32)
@@ -172,7 +172,7 @@ class Network(Model):
         return bool(np.linalg.norm(rough - exact) <= MAX_BF16_ERROR * np.linalg.norm(exact - exact.mean(0)))
 
     def _start_thread(self) -> None:
-        if self._bf16:
+        if self._bf16 or self.uses_torchs_cores:
             from facebench.runtime.devices import take_share_of_cores
 
             take_share_of_cores(self.threads)
@@ -204,10 +204,6 @@ def _embed_elsewhere(origin: Origin, weights_hash: object, flip: bool, part: Ima
 @lru_cache(maxsize=1)
 def _reopened(origin: Origin, weights_hash: object) -> Network:
     return origin[0](*origin[1:])
-
-
-def _pieces(indices: np.ndarray, size: int) -> list[np.ndarray]:
-    return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def _mirror(crops: np.ndarray) -> np.ndarray:

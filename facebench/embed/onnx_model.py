@@ -1,5 +1,6 @@
 """An ONNX recogniser as a model."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from facebench.errors import FacebenchError
 from facebench.manifest.schema import CROP_SIZE
 from facebench.runtime.files import hash_file
 from facebench.runtime.onnx_session import open_session
+from facebench.runtime.progress import note
 from facebench.runtime.workers import core_count
 
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
@@ -22,7 +24,9 @@ class OnnxModel(Network):
 
     def __init__(self, path: Path, options: ModelOptions) -> None:
         super().__init__(path)
-        self._session = open_session(path, cuda=options.device != "cpu")
+        if not (device := re.fullmatch(r"cpu|mps|auto|cuda(?::(\d+))?", str(options.device or "auto"))):
+            raise FacebenchError(f"There is no device '{options.device}'. Choose cpu, cuda, cuda:N or mps.")
+        self._session = open_session(path, gpu=None if device[0] == "cpu" else int(device[1] or 0))
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in INPUT_TYPES else []
         wanted = (3, CROP_SIZE, CROP_SIZE)
@@ -45,6 +49,8 @@ class OnnxModel(Network):
             options.precision,
         )
         self.on_gpu = not self._on_cpu
+        if self._on_cpu and device[0].startswith("cuda"):
+            note(f"{path} runs on the CPU: for CUDA, install onnxruntime-gpu in place of onnxruntime.")
         self.batch_size, self.threads = (8, core_count()) if self._on_cpu else (128, 4)
 
     def _graph(self) -> onnx.GraphProto:

@@ -1,6 +1,7 @@
 """From a MODEL argument to a model. Each kind is imported only if it is used."""
 
 import dataclasses
+from contextlib import suppress
 from pathlib import Path
 
 from facebench.embed.model import Model, ModelOptions
@@ -32,9 +33,7 @@ def _open(path: Path, options: ModelOptions) -> Model:
 
         return RunModel(path, options)
     if suffix == ".onnx":
-        from facebench.embed.onnx_model import OnnxModel
-
-        return OnnxModel(path, options)
+        return _open_onnx(path, options)
     if suffix in WEIGHT_SUFFIXES:
         from facebench.embed.torch_model import StateDictModel
 
@@ -54,12 +53,26 @@ def _onnx_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.onnx")) or sorted(folder.glob("*/*.onnx"))
 
 
+def _open_onnx(path: Path, options: ModelOptions) -> Model:
+    """The recogniser of a pack takes the input that the pack declares, however it is named."""
+    from facebench.embed.onnx_model import OnnxModel
+
+    with suppress(FacebenchError):  # the manifest beside it may be about other things
+        if not options.preprocess and (declared := declared_model(path.parent, "recognition")):
+            known = _declared_preprocessing(declared[1]) if declared[0].samefile(path) else None
+            options = dataclasses.replace(options, preprocess=known)
+    return OnnxModel(path, options)
+
+
+def _declared_preprocessing(form: object) -> str | None:
+    return next((name for name, known in DECLARED_PREPROCESSING.items() if known == form), None)
+
+
 def _open_pack(pack: Path, options: ModelOptions) -> Model:
     from facebench.embed.onnx_model import OnnxModel
 
     if declared := declared_model(pack, "recognition"):
-        known = next((name for name, form in DECLARED_PREPROCESSING.items() if form == declared[1]), None)
-        if not (preprocess := options.preprocess or known):
+        if not (preprocess := options.preprocess or _declared_preprocessing(declared[1])):
             raise FacebenchError(
                 f"The recogniser in {pack} takes the input {declared[1]}, which is not known here."
             )

@@ -22,10 +22,9 @@ from facebench.manifest.store import Manifest
 from facebench.runs.backbone import trained_backbone
 from facebench.runs.run import Run
 from facebench.runs.weights import load_weights, read_weights
-from facebench.runtime.devices import every_one_of, is_out_of_memory, pick_device, take_share_of_cores
+from facebench.runtime.devices import every_one_of, is_out_of_memory, pick_device, thread_count
 from facebench.runtime.files import hash_file
 from facebench.runtime.plugins import is_plugin
-from facebench.runtime.threads import MAX_THREADS
 
 
 class TorchModel(Network):
@@ -41,14 +40,9 @@ class TorchModel(Network):
             [(backbone, device), *((copy.deepcopy(backbone).to(each), each) for each in more)]
         )
         self.batch_size, self.threads = (
-            (64, min(torch.get_num_threads(), MAX_THREADS))
-            if device.type == "cpu"
-            else (256, 4 * (1 + len(more)))
+            (64, thread_count()) if device.type == "cpu" else (256, 4 * (1 + len(more)))
         )
-
-    def _start_thread(self) -> None:
-        if self._device.type == "cpu":
-            take_share_of_cores(self.threads)
+        self.uses_torchs_cores = device.type == "cpu"
 
     def forward(self, crops: np.ndarray) -> np.ndarray:
         backbone, device = next(self._turns)

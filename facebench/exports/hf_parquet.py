@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from facebench.exports.parts import Dataset, Written
+from facebench.runtime.ordering import blocks
 from facebench.sources.hf_parquet import EXPORT_KEY
 
 SHARD_BYTES = 500 << 20
@@ -38,7 +39,7 @@ def write_parquet(dataset: Dataset, folder: Path) -> list[Written]:
             name = f"data/{SPLIT_NAMES[part.role]}-{shard:05d}-of-{len(shards):05d}.parquet"
             settings = {"compression": "none", "use_dictionary": ["label"], "write_page_checksum": True}
             with pq.ParquetWriter(folder / name, schema, write_statistics=["label"], **settings) as writer:
-                for group in np.split(numbers, range(GROUP_IMAGES, len(numbers), GROUP_IMAGES)):
+                for group in blocks(numbers, GROUP_IMAGES):
                     images = pa.array([(data, None) for data, _ in dataset.images(group)], IMAGE)
                     columns = [images, dataset.labels[group].astype(np.int64), *described.take(group).columns]
                     writer.write_table(pa.table(columns, schema=schema))

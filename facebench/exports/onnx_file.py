@@ -84,7 +84,7 @@ def _convert(backbone: nn.Module) -> onnx.ModelProto:
 
 
 def _agrees(path: Path, backbone: nn.Module) -> bool:
-    session = open_session(path, cuda=False)
+    session = open_session(path)
     for images in (_images(1), _images(3)):
         with torch.no_grad():
             expected = backbone(images).numpy()

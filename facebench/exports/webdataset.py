@@ -4,11 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from facebench.exports.parts import Dataset, Written
-from facebench.manifest.schema import with_columns
-from facebench.runtime.ordering import seeded_order
+from facebench.runtime.ordering import blocks, seeded_order
 from facebench.sources import tar
 from facebench.sources.columns import identities_of
 
@@ -17,14 +15,13 @@ SHARD_IMAGES = 10_000
 
 def write_webdataset(dataset: Dataset, folder: Path) -> list[Written]:
     described = dataset.rows.select(["key", "identity", *dataset.described()]).combine_chunks()
-    # Python has no type for nanoseconds.
-    exact = (field.name for field in described.schema if getattr(field.type, "unit", None) == "ns")
-    described = with_columns(described, **{name: described[name].cast(pa.string()) for name in exact})
+    if any("[ns" in str(field.type) for field in described.schema):
+        described[:0].to_pandas()  # which has pyarrow load pandas, as Python has no type for nanoseconds
     written = []
     encode = json.JSONEncoder(default=str).encode
     for stream, part in enumerate(dataset.parts):
         shuffled = part.numbers[seeded_order(len(part.numbers), dataset.seed, stream)]
-        for shard, numbers in enumerate(np.split(shuffled, range(SHARD_IMAGES, len(shuffled), SHARD_IMAGES))):
+        for shard, numbers in enumerate(blocks(shuffled, SHARD_IMAGES)):
             name, rows = f"{part.role or 'train'}-{shard:06d}.tar", described.take(numbers)
             samples = zip(numbers.tolist(), dataset.labels[numbers].tolist(), rows.to_pylist(), strict=True)
             offsets = [tar.BLOCK]

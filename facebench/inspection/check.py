@@ -13,7 +13,7 @@ from facebench.manifest.digests import in_storage_order
 from facebench.manifest.images import BadImageError, read_spans, suffix_of
 from facebench.manifest.schema import BLOCK_ROWS, UNALIGNED, digest, file_names
 from facebench.manifest.store import Manifest
-from facebench.runtime.ordering import evenly
+from facebench.runtime.ordering import blocks, evenly
 from facebench.runtime.progress import progress
 
 SAMPLE = 1000
@@ -40,7 +40,7 @@ def check_bytes(manifest: Manifest, *, everything: bool) -> Check:
     faults: dict[str, list[int]] = {}
     matched = 0
     with progress("Checking", len(chosen)) as advance:
-        for numbers in np.split(chosen, range(BLOCK_ROWS, len(chosen), BLOCK_ROWS)):
+        for numbers in blocks(chosen, BLOCK_ROWS):
             block = rows.take(numbers)
             spans = read_spans(manifest.folder, block)
             expected = zip(

@@ -38,7 +38,7 @@ class CosineLoss(Loss):
     class_sampling: ClassSampling | None = None
     broadface_replay: Replay | None = None  # set for the length of a call
 
-    def __init__(self, class_counts: ClassCounts, dim: int, scale: float) -> None:
+    def __init__(self, class_counts: ClassCounts, dim: int, scale: float = 64.0) -> None:
         super().__init__(class_counts, dim)
         check_range("scale", scale, 1e-3, 1e4)
         self.scale, self.shard = scale, Shard(len(self.class_counts))
@@ -111,7 +111,7 @@ class CosineLoss(Loss):
             )
         self._classified = True
         batch, replay = self.weighted_rows(embeddings, labels.long()), self.broadface_replay
-        if self._can_be_tiled(matrices[0]):
+        if not (slowness := self._why_untiled(matrices[0])):
             classes = None
             if self.class_sampling and self.is_learning:
                 queued = [replay.rows.labels] if replay and replay.rows else []
@@ -120,6 +120,9 @@ class CosineLoss(Loss):
             value, cosine = cross_entropy(self._formula(centres.class_numbers), centres, batch, replay)
         else:
             value, cosine = self._untiled(batch)
+            if not self._noted_untiled:
+                note(slowness)
+                self._noted_untiled = True
         if self.is_learning and type(self).adapt_to_step is not CosineLoss.adapt_to_step:
             norm = embeddings.detach().to(cosine.dtype).norm(dim=1, keepdim=True)
             self._observed.append((cosine, batch.labels[:, None], norm))
@@ -152,27 +155,24 @@ class CosineLoss(Loss):
         reshapes = learned or self.others != self._unchanged
         return Formula(1.0 if learned else float(self.scale), target, others if reshapes else None)
 
-    def _can_be_tiled(self, weight: Tensor) -> bool:
+    def _why_untiled(self, weight: Tensor) -> str | None:
         """A user's formula is tried at every call, since one may change its ways as training goes on."""
         if all(half.__module__.startswith(f"{__package__}.") for half in (self.target, self.others)):
-            return True
+            return None
         exact = torch.promote_types(weight.dtype, torch.float32)
         cosine = torch.linspace(0.3, -0.2, self.shard.classes, dtype=exact, device=weight.device)[None]
         obstacle = obstacle_to_tiling(self, _trial_logits, cosine)
         if not obstacle and not self.shard.whole:
             obstacle = obstacle_to_sharding(partial(_trial_others, self), cosine)
         if not obstacle:
-            return True
+            return None
         problem = f"The formula of {type(self).__name__} {obstacle}"
         remedy = "Keep running statistics in adapt_to_step(), and use only each row's own values."
         if not self.shard.whole:
             raise FacebenchError(f"{problem}, so it cannot be sharded. {KEEP_WHOLE}")
         if self.class_sampling or self.broadface_replay:
             raise FacebenchError(f"{problem}, so it cannot take BroadFace or sampled classes. {remedy}")
-        if not self._noted_untiled:
-            note(f"{problem}, so it gets whole batches, which is slower. {remedy}")
-            self._noted_untiled = True
-        return False
+        return f"{problem}, so it gets whole batches, which is slower. {remedy}"
 
     def _untiled(self, batch: Rows) -> tuple[Tensor, Tensor]:
         """For a formula that must be called once, on the whole matrix."""
@@ -215,7 +215,14 @@ def _trial_others(loss: CosineLoss, cosine: Tensor, labels: Tensor, classes: sli
 
 def _call(method: Callable[..., Tensor], cosine: Tensor, labels: Tensor, **offered: Tensor | slice) -> Tensor:
     wanted = _extra_arguments(method)
-    return method(cosine, labels, **{name: value for name, value in offered.items() if name in wanted})
+    logits = method(cosine, labels, **{name: value for name, value in offered.items() if name in wanted})
+    if not isinstance(logits, Tensor) or logits.shape[1:] not in (cosine.shape[1:], (1,)):
+        found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else repr(logits)
+        raise FacebenchError(
+            f"{getattr(method, '__qualname__', 'The formula')} returns {found} for cosines of shape "
+            f"{tuple(cosine.shape)}, and must return their shape. Note that `labels` is a column, (rows, 1)."
+        )
+    return logits
 
 
 def _extra_arguments(method: Callable[..., Tensor]) -> list[str]:

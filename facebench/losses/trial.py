@@ -36,6 +36,8 @@ def obstacle_to_tiling(loss: nn.Module, logits: Callable[..., Tensor], cosine: T
                 return "changes its own state"
     except Exception as error:  # a user's code may raise anything; a real fault will show again
         return f"cannot be tried on a few rows ({type(error).__name__})"
+    if firsts[0].isnan().any():
+        return "gives NaN for ordinary cosines"
     alike = all(torch.allclose(firsts[0], first, rtol=1e-6, atol=1e-7) for first in firsts[1:])
     return None if alike else "depends on the whole batch"
 

@@ -15,6 +15,7 @@ from facebench.manifest.schema import (
     file_names,
     with_columns,
 )
+from facebench.runtime.ordering import blocks
 from facebench.runtime.progress import progress
 from facebench.runtime.workers import Lazily, fan_out
 
@@ -36,12 +37,12 @@ def digests_of(rows: pa.Table, folder: Path) -> pa.Array:
     missing = in_storage_order(rows, np.flatnonzero(known.is_null()))
     digests = _as_numbers(known).copy()
     del known
-    blocks = np.split(missing, range(BLOCK_ROWS, len(missing), BLOCK_ROWS))
+    parts = blocks(missing, BLOCK_ROWS)
     places = rows.select(["key", "file", "offset", "length"]).combine_chunks()
-    tasks = Lazily(lambda block: (standing_alone(places.take(block)), folder), blocks)
+    tasks = Lazily(lambda block: (standing_alone(places.take(block)), folder), parts)
     with progress("Reading images", len(missing)) as advance:
         workers = None if len(missing) >= MIN_ROWS_FOR_WORKERS else 1
-        for block, found in zip(blocks, fan_out(_read_digests, tasks, workers), strict=True):
+        for block, found in zip(parts, fan_out(_read_digests, tasks, workers), strict=True):
             digests[block] = np.frombuffer(found, digests.dtype).reshape(len(block), -1)
             advance(len(block))
     return digest_array(digests)

@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 from facebench.errors import FacebenchError
 from facebench.manifest.schema import BLOCK_ROWS, CROP_SIZE, digest, with_columns
 from facebench.runtime.memory import recycle_memory
+from facebench.runtime.ordering import blocks
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 512 << 20
@@ -63,7 +64,7 @@ def decode_reduced(data: bytes, min_side: float) -> tuple[Image.Image, int]:
 
 def decode_crop(data: bytes) -> np.ndarray:
     """`decode`'s pixels, as an array. For a plain JPEG it is twice as quick, and lets other threads run."""
-    with suppress(ValueError):
+    with suppress(ValueError, KeyError):  # the latter for a subsampling that it has no name for
         *size, colours, _ = simplejpeg.decode_jpeg_header(data)
         if size == [CROP_SIZE, CROP_SIZE] and colours == "YCbCr" and not _may_be_turned(data):
             return simplejpeg.decode_jpeg(data)
@@ -188,9 +189,8 @@ class ImageReader:
                     problems[slot] = problem
             batch[some] = _averaged(crops, size)
 
-        tasks = [slots[at : at + CROPS_A_TASK] for at in range(0, len(slots), CROPS_A_TASK)]
         with ThreadPoolExecutor(threads) as pool:
-            list((pool.map if threads > 1 else map)(fill, tasks))
+            list((pool.map if threads > 1 else map)(fill, blocks(slots, CROPS_A_TASK)))
         if broken is not None:
             broken += sorted(problems)
         elif problems:
@@ -202,8 +202,7 @@ class ImageReader:
 
     def read(self, indices: np.ndarray) -> Iterator[bytes]:
         """The encoded images, each checked against its digest if it has one."""
-        for start in range(0, len(indices), BLOCK_ROWS):
-            rows = self._rows.take(indices[start : start + BLOCK_ROWS])
+        for rows in map(self._rows.take, blocks(indices, BLOCK_ROWS)):
             expected = zip(rows["length"].to_numpy().tolist(), rows["digest"].to_numpy(), strict=True)
             spans = read_spans(self._folder, rows)
             for at, (data, (length, known)) in enumerate(zip(spans, expected, strict=True)):

@@ -20,7 +20,7 @@ from facebench.manifest.schema import BLOCK_ROWS, DIGEST_BYTES, digest, digest_a
 from facebench.runtime.files import PIECE_BYTES, atomic, pieces
 
 FOOTER_BYTES = 8
-HASHERS = 1
+BATCHES_AHEAD = 2
 
 
 class PackWriter:
@@ -43,7 +43,7 @@ class PackWriter:
 
     def add_all(self, batches: Iterable[pa.LargeBinaryArray]) -> None:
         """Append items that lie end to end, hashing and writing each batch while the next is read."""
-        with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(HASHERS) as hashers:
+        with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(1) as hasher:
             under_way: deque[tuple[Future[int], Future[bytes]]] = deque()
 
             def settle(most: int) -> None:
@@ -59,8 +59,8 @@ class PackWriter:
                 self._lengths.extend(map(len, items))
                 self.size += edges[-1] - edges[0]
                 written = writer.submit(self._file.write, data[edges[0] : edges[-1]])
-                under_way.append((written, hashers.submit(b"".join, map(digest, items))))
-                settle(2 * HASHERS)
+                under_way.append((written, hasher.submit(b"".join, map(digest, items))))
+                settle(BATCHES_AHEAD)
             settle(0)
 
     def locations(self) -> dict[str, pa.Array]:

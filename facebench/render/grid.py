@@ -8,6 +8,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
+LONGEST_SHARED_START = 12
 METRIC_NAMES = {"rank1_per_identity": "rank-1/identity", "accuracy": "accuracy"}
 DIFFERENCES = (
     "Paired differences, in points. They cover the choice of test identities, not of training seeds."
@@ -161,7 +162,13 @@ def _method(fact: Row) -> str:
 
 def short_names(results: Sequence[Row]) -> dict[str, str]:
     models = list(dict.fromkeys(row["model"] for row in results))
-    return dict(zip(models, short_paths(models), strict=True))
+    names = short_paths(models)
+    # Runs are named MANIFEST-LOSS by default, and a long MANIFEST that all share would crowd out the losses.
+    ends = (at + 1 for at, letter in enumerate(names[0] if names else "") if letter == "-")
+    shared = max((end for end in ends if len({name[:end] for name in names}) == 1), default=0)
+    if len(names) > 1 and shared > LONGEST_SHARED_START and all(name[shared:] for name in names):
+        names = [name[shared:] for name in names]
+    return dict(zip(models, names, strict=True))
 
 
 def short_paths(texts: list[str]) -> list[str]:

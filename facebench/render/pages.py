@@ -16,6 +16,8 @@ from facebench.version import __version__
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from facebench.render.axes import Plot
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("facebench.render"),
     autoescape=True,
@@ -30,6 +32,14 @@ def write_page(path: Path, template: str, *, overwrite: bool, **values: Any) -> 
     page = _templates.get_template(template).render(version=__version__, **values)
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def plot_sections(plots: list["Plot"]) -> dict[str, dict[str, list[Any]]]:
+    sections: dict[str, dict[str, list[Any]]] = {}
+    for plot in plots:
+        section = sections.setdefault(plot.section, {"plots": [], "errors": []})
+        section["plots"].append((figure_source(plot.figure), plot.caption))
+    return sections
 
 
 def figure_source(figure: "Figure") -> str:

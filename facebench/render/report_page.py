@@ -9,7 +9,7 @@ from facebench.render.grid import (
     short_names,
     test_name,
 )
-from facebench.render.pages import face_source, figure_source, write_page
+from facebench.render.pages import face_source, plot_sections, write_page
 from facebench.render.tables import report_tables
 
 ERROR_HEADINGS = {"rejects": "Lowest genuine scores", "accepts": "Highest impostor scores"}
@@ -19,10 +19,7 @@ def write_report_page(
     path: Path, report: Row, evidence: list[Row], plots: list[Plot], overwrite: bool
 ) -> None:
     names = short_names(report["results"])
-    sections: dict[str, Row] = {}
-    for plot in plots:
-        section = sections.setdefault(plot.section, {"plots": [], "errors": []})
-        section["plots"].append((figure_source(plot.figure), plot.caption))
+    sections = plot_sections(plots)
     has_faces = False
     for row in evidence:
         for kind, errors in row["errors"].items():

@@ -1,6 +1,8 @@
 """The results in a terminal: one column a model."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -11,6 +13,13 @@ from rich.text import Text
 from facebench.render.grid import DIFFERENCES, Cell, Grid, Row, differences_grid, legend, results_grid
 
 GAP = 2
+
+
+def as_text(render: Callable[..., None], *arguments: Any) -> str:
+    """What the command would print."""
+    console = Console(file=(text := io.StringIO()), width=100, force_jupyter=False, markup=False, emoji=False)
+    render(console, *arguments)
+    return text.getvalue().rstrip()
 
 
 def print_results(

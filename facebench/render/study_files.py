@@ -4,7 +4,7 @@ from pathlib import Path
 
 from facebench.render.axes import write_figures
 from facebench.render.grid import Row
-from facebench.render.pages import figure_source, write_page
+from facebench.render.pages import plot_sections, write_page
 from facebench.render.study_plots import plot_study
 from facebench.render.study_tables import difference_tables, findings, score_tables, study_legend
 from facebench.render.tables import csv_table, latex_tables, latex_text, markdown_tables
@@ -34,10 +34,6 @@ def write_study_files(folder: Path, study: Row, training: dict[str, Row]) -> lis
             draft.write_text(text, encoding="utf-8")
 
     plots = plot_study(study, training)
-    sections: dict[str, Row] = {}
-    for plot in plots:
-        section = sections.setdefault(plot.section, {"plots": [], "errors": []})
-        section["plots"].append((figure_source(plot.figure), plot.caption))
     write_page(
         folder / PAGE,
         "study.html",
@@ -46,7 +42,7 @@ def write_study_files(folder: Path, study: Row, training: dict[str, Row]) -> lis
         tables=scores + differences,
         legend=legend,
         findings=found,
-        sections=sections,
+        sections=plot_sections(plots),
         **{name: study[name] for name in ("title", "notes", "method")},
     )
     return [PAGE, *texts, *(f"{FIGURES}/{name}" for name in write_figures(folder / FIGURES, plots))]

@@ -10,6 +10,7 @@ from facebench.render.grid import Cell, Grid, Line, Row
 from facebench.render.results import print_grid
 from facebench.render.study_tables import (
     difference_tables,
+    few_seeds,
     findings,
     fraction_name,
     score_tables,
@@ -58,7 +59,11 @@ def _print_plan(console: Console, study: Row) -> None:
             f"They take about {_duration(estimate['seconds'])}, and {_size(estimate['disk_bytes'])} of the "
             f"{_size(estimate['free_bytes'])} of free disk."
         )
-    for line in [*study["notes"], "Nothing was written. Leave out --dry-run to start."]:
+    for line in [
+        *few_seeds(len(seeds)),
+        *study["notes"],
+        "Nothing was written. Leave out --dry-run to start.",
+    ]:
         console.print(line)
 
 

@@ -58,6 +58,10 @@ def _cell(row: Row | None, sign: str) -> Cell:
     return cell
 
 
+def few_seeds(count: int) -> list[str]:
+    return [f"{count} seeds can show only very large differences: use five or more."] * (1 < count < 4)
+
+
 def study_legend(study: Row) -> list[str]:
     seeds, differences = len({cell["seed"] for cell in study["cells"]}), study["differences"]
     if seeds == 1:
@@ -68,6 +72,7 @@ def study_legend(study: Row) -> list[str]:
             f"Differences are in points, paired by seed. Their intervals hold for all {len(differences)} "
             f"together, with 95% confidence. n.d. is {UNDETECTED}, which is no proof of a tie."
         )
+    lines += few_seeds(seeds) * bool(differences)
     if any(row["failed"] and row["seeds"] for row in study["summary"]):
         lines.append("Where seeds failed, the mean is of the others, and no difference is tested.")
     return lines

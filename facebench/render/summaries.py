@@ -28,12 +28,16 @@ def print_prepared(console: Console, result: "Prepared") -> None:
     people = f"of {result.identities:,} identities" if result.identities else "without identities"
     console.print(f"Kept {result.kept:,} of {result.images:,} images, {people}.")
     for reason, count in result.dropped.items():
-        console.print(f"Dropped {count:,}: {reason}")
+        example = f"{'such as ' * (count > 1)}{result.dropped_examples[reason]}"
+        console.print(f"Dropped {count:,}: {reason} ({example})", soft_wrap=True)
     if result.roles:
         console.print(
             "Roles from the source: " + ", ".join(f"{n:,} {role}" for role, n in result.roles.items())
         )
     print_after_manifest(console, result.manifest, result.identities, result.roles, result.alignment)
+    if result.identities > 1 and not result.roles and result.alignment != "none":
+        cleaning = shlex.join(["curate", str(result.manifest), "--model", "buffalo_l"])
+        console.print(f"Or clean it first: facebench {cleaning}", soft_wrap=True)
 
 
 def print_after_manifest(

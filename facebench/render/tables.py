@@ -5,6 +5,8 @@ import io
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from facebench.render.grid import DIFFERENCES, Cell, Grid, Row, differences_grid, legend, results_grid
@@ -14,6 +16,7 @@ from facebench.version import __version__
 Tables = list[tuple[str, Grid]]  # each with its caption
 
 PAGE_POINTS = 345  # the text of LaTeX's article class. A wider table has its intervals below its values.
+PAGE_LINES = 42
 LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -70,7 +73,16 @@ def as_markdown(report: Row) -> str:
 
 
 def as_latex(report: Row) -> str:
-    return latex_tables(report_tables(report), [*legend(report["results"]), *report["notes"]])
+    tables = [(caption, part) for caption, grid in report_tables(report) for part in _pages(grid)]
+    return latex_tables(tables, [*legend(report["results"]), *report["notes"]])
+
+
+def _pages(grid: Grid) -> list[Grid]:
+    """A `tabular` cannot break, so a long one becomes one for each test."""
+    if len(grid.lines) * (1 + (_points_wide(grid) > PAGE_POINTS)) <= PAGE_LINES:
+        return [grid]
+    starts = [place for place, line in enumerate(grid.lines) if line.labels[0]]
+    return [replace(grid, lines=grid.lines[start:end]) for start, end in pairwise([*starts, None])]
 
 
 def markdown_tables(tables: Tables, remarks: list[str]) -> str:

@@ -12,6 +12,7 @@ from facebench.embed.opening import open_model
 from facebench.errors import FacebenchError
 from facebench.protocols import ProtocolArgument, open_protocols
 from facebench.render.outputs import Outputs
+from facebench.render.results import as_text, print_results
 from facebench.results.choices import parse_choices
 from facebench.results.curves import training_of
 from facebench.results.findings import Findings
@@ -27,13 +28,16 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     results: list[Row]  # one row a figure: docs/results.md lists the fields
     notes: list[str] = field(default_factory=list)  # what a reader must know about them
     format_version: int = FORMAT_VERSION
     differences: list[Row] = field(default_factory=list)
     curves: list[Row] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return as_text(print_results, self.results, self.differences, self.notes)
 
     def to_pandas(self) -> "pandas.DataFrame":
         import pandas

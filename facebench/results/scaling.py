@@ -43,9 +43,8 @@ def check_scaling(
     finding = f"{model.path} tells a sample of faces apart better with --preprocess {best} than with"
     if not stated and gain.mean() > LARGE_GAIN * separations[best].mean():
         raise FacebenchError(f"{finding} the default, {model.preprocess}. Say which it takes.")
-    warning = f"{finding} {model.preprocess}. Check which it takes: its scores may be too low."
-    note(warning)
-    return [warning]
+    note(f"Check --preprocess: {model.path} may take {best}.")  # at once, since embedding may take hours
+    return [f"{finding} {model.preprocess}. Check which it takes: its scores may be too low."]
 
 
 def _mates(people: np.ndarray) -> np.ndarray:

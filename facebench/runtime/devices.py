@@ -4,6 +4,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from facebench.errors import FacebenchError
+from facebench.runtime.threads import MAX_THREADS
 from facebench.runtime.workers import core_count
 
 
@@ -45,6 +46,11 @@ def every_one_of(device: torch.device) -> list[torch.device]:
 def usable_cores() -> int:
     """Within the container's quota and OMP_NUM_THREADS."""
     return min(core_count(), torch.get_num_threads())
+
+
+def thread_count() -> int:
+    """How many Python threads may each take one of torch's cores."""
+    return min(torch.get_num_threads(), MAX_THREADS)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

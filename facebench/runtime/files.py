@@ -23,7 +23,8 @@ PIECE_BYTES = 4 << 20
 def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """Yield a path to write to; it replaces `path` only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    # Absolute, because pyarrow takes a new path such as exp:1/x for an address.
+    draft = path.absolute().with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         yield draft
         if sync:
@@ -40,7 +41,18 @@ def cache_folder() -> Path:
 
 def as_stored(value: Any) -> Any:
     """`value` as it will read back from JSON: numpy's numbers become Python's, and tuples lists."""
-    return json.loads(json.dumps(value, default=lambda number: number.tolist()))
+
+    def plain(odd: Any) -> Any:
+        if isinstance(odd, os.PathLike):
+            return os.fspath(odd)
+        if not hasattr(odd, "tolist"):
+            raise FacebenchError(
+                f"An option cannot be a {type(odd).__name__}. Give a number, text or a list; for a loss or "
+                "backbone, 'my_module:MyClass'."
+            )
+        return odd.tolist()
+
+    return json.loads(json.dumps(value, default=plain))
 
 
 def write_json(path: Path, document: Any) -> None:

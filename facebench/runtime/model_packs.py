@@ -61,7 +61,7 @@ def declared_model(pack: Path, task: str) -> tuple[Path, Any] | None:
     try:
         if not has_model_package_manifest(pack):
             return None
-        model = load_model_package(pack).task(task)
-    except (ValueError, TypeError) as error:
+        model = load_model_package(pack).verify_task(task)
+    except (ValueError, TypeError, RuntimeError, FileNotFoundError) as error:
         raise FacebenchError(f"{pack / 'manifest.json'} names no usable model for {task}: {error}.") from None
     return Path(model.path), model.metadata["preprocessing"]

@@ -7,14 +7,16 @@ from typing import Any
 from facebench.errors import FacebenchError
 
 
-def open_session(path: Path, *, cuda: bool = False) -> Any:
+def open_session(path: Path, *, gpu: int | None = None) -> Any:
     """A single-threaded session: for nets this small, one image a core beats all cores on one image."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
     import onnxruntime
 
-    providers = ["CPUExecutionProvider"]
-    if cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        providers.insert(0, "CUDAExecutionProvider")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if gpu is not None and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        if hasattr(onnxruntime, "preload_dlls"):  # finds the CUDA libraries that came with torch
+            onnxruntime.preload_dlls()
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # errors arrive as exceptions

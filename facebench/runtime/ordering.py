@@ -22,6 +22,10 @@ def stable_order(labels: np.ndarray) -> np.ndarray:
     return packed.astype(np.int32)
 
 
+def blocks(values: np.ndarray, size: int) -> list[np.ndarray]:
+    return [values[start : start + size] for start in range(0, len(values), size)]
+
+
 def evenly(values: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` of the values, evenly spaced."""
     count = min(count, len(values))

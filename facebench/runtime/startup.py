@@ -23,4 +23,10 @@ def forgo_pandas() -> None:
 
 def end_quickly() -> None:
     """Python's last search for garbage takes half a second once torch is loaded."""
-    atexit.register(gc.freeze)
+
+    def skip_it() -> None:
+        # nanobind, on which Triton and ONNX are built, would print all that is left as leaks.
+        if not any(kind.__module__ == "nanobind" for kind in type.__subclasses__(type)):
+            gc.freeze()
+
+    atexit.register(skip_it)

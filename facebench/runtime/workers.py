@@ -1,5 +1,6 @@
 """The one way to fan short tasks out over processes: this machine's, or a Ray cluster's."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -85,6 +86,7 @@ def follow_parent(parent: int, folder: Path) -> None:
     process_executor._USE_PSUTIL = False
     os.chdir(folder)
     end_quickly()
+    multiprocessing.set_start_method("spawn", force=True)  # a process spawned from here would not know "loky"
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with_parent(parent, _end_gracefully)

@@ -43,8 +43,11 @@ def survey(paths: Sequence[Path], format: str | None, folder: Path, landmarks: P
     groups: dict[tuple[Path, str], list[Path]] = {}
     for path in paths:
         if not path.is_dir() and not path.is_file():
+            hint = " If it is to be the manifest, put -o before it." * (
+                path.suffix == ".parquet" and len(paths) > 1
+            )
             raise FacebenchError(
-                f"{path} {'is not a file or a folder' if path.exists() else 'does not exist'}."
+                f"{path} {'is not a file or a folder' if path.exists() else 'does not exist'}.{hint}"
             )
         sharded = path.is_file() and _kind_of_file(path) in (ARCHIVES, "parquet")
         groups.setdefault(

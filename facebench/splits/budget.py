@@ -23,7 +23,12 @@ def choose_budget(available: np.ndarray, identities: int | None, k: int | None) 
         raise _impossible(available, identities, k or 1)
     if k is not None:
         if available[(identities or 2) - 1] < k:
-            raise _impossible(available, identities or 2, k)
+            if identities is None:
+                raise FacebenchError(
+                    f"No two identities have {k:,} images left to train on. Leave out --per-identity to "
+                    f"have it chosen. The nearest possible: --identities 2 --per-identity {available[1]}."
+                )
+            raise _impossible(available, identities, k)
         return identities or _identities_for(available, k), k
 
     # For each N, the largest k that all N can supply and that leaves the headroom.

@@ -117,9 +117,11 @@ def parse_fraction(value: float | str | Fraction) -> Fraction:
     try:
         if 0 <= float(Fraction(str(value)) if "/" in str(value) else value) <= 1:
             return Fraction(value if "/" in str(value) else str(float(value)))
-    except (ValueError, ZeroDivisionError, OverflowError):
+    except (ValueError, TypeError, ZeroDivisionError, OverflowError):
         pass
-    raise FacebenchError(f"--uniform-frac must lie between 0 and 1, such as 0.25 or 1/4, not '{value}'.")
+    raise FacebenchError(
+        f"--uniform-frac must be one number between 0 and 1, such as 0.25 or 1/4, not '{value}'."
+    )
 
 
 def _draw(

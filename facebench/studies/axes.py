@@ -105,7 +105,7 @@ def training_options(arm: Arm, shared: Options, base: Path) -> Options:
         if is_plugin(code) and not is_own_file(code):
             raise FacebenchError(
                 f"The code '{code}' is not a file under the working folder, and a study runs no other. "
-                "If you trust it, import it in such a file."
+                "Move it there; or, if you trust it, import it in such a file."
             )
     parameters = own_options(arm.loss)
     options: Options = {"loss": arm.loss, "loss_options": {}}

@@ -1,6 +1,7 @@
 """The `study` command."""
 
 import json
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field
@@ -8,7 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from facebench.errors import FacebenchError, check_range
+from facebench.render.results import as_text
+from facebench.render.study_summary import print_study
 from facebench.results.rows import Row
+from facebench.runs.run import Run
 from facebench.runtime.cluster import on_ray
 from facebench.runtime.devices import pick_device
 from facebench.runtime.files import PathLike, as_stored, exclusive, write_json
@@ -33,7 +37,7 @@ MAX_WORKERS = 1024
 ALIGNING_SECONDS, CROP_BYTES = 1.5e-3, 7000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Study:
     """docs/studies.md lists the rows' fields."""
 
@@ -57,6 +61,9 @@ class Study:
     def __fspath__(self) -> str:
         return str(self.folder)
 
+    def __repr__(self) -> str:
+        return as_text(print_study, vars(self))
+
     def to_pandas(self) -> "pandas.DataFrame":
         import pandas
 
@@ -76,6 +83,8 @@ def study(
     """Run what is missing of the study in this TOML file, and write its tables and figures to `output`.
     `changes` override the file, as in {"train.steps": 10}."""
     check_range("--workers", workers, 1, MAX_WORKERS)
+    if isinstance(file, dict):
+        raise FacebenchError("A study is a TOML file. Give its path, and any other values as changes={...}.")
     with on_ray(ray):
         device = choose_device(device)
         folder = Path(output or f"studies/{Path(file).stem}")
@@ -100,7 +109,11 @@ def _run(design: Design, file: Path, folder: Path, device: str, workers: int | N
             lanes = choose_lanes(jobs, device, workers)
             note(f"{design.title}: {len(pending):,} of {len(jobs):,} runs to do, {lanes}.")
             names = {cell.job.folder: name_of(cell) for cell in reversed(cells)}
-            run_jobs(pending, [names[job.folder] for job in pending], lanes)
+            try:
+                run_jobs(pending, [names[job.folder] for job in pending], lanes)
+            except KeyboardInterrupt:
+                note("Stopped, with finished work kept. Give the same command to carry on.")
+                raise
         return _conclude(
             design, store.manifest(design.source).content_hash, cells, folder, before, bool(pending)
         )
@@ -120,13 +133,19 @@ def _stored_record(folder: Path, file: Path) -> Row:
         return {"begun_by": FIRST_VERSION} | dict(record, files=list(record["files"]))
     except (OSError, ValueError, KeyError, TypeError):
         if (folder / ".lock").exists() and any(folder.glob("cells/*/log.txt")):
-            return {}  # the record is made anew from the cells
+            runs = (Run(record.parent) for record in folder.glob("cells/*/run/run.json"))
+            versions = (run.begun_by() for run in runs)  # the record is made anew from the cells
+            return {"begun_by": min(versions, key=_as_numbers, default=__version__), "files": []}
         others = (path for path in folder.glob("*") if not path.name.startswith("."))
         if folder.is_file() or any(path.resolve() != file.resolve() for path in others):
             raise FacebenchError(
                 f"{folder} holds other files and has no readable {RECORD}. Choose another -o."
             ) from None
         return {}
+
+
+def _as_numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _outline(design: Design, cells: list[Cell], folder: Path) -> Row:

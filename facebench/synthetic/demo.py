@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,8 +50,8 @@ Result = TypeVar("Result")
 class Demo:
     folder: Path
     commands: list[str]
-    results: list[dict[str, Any]]
-    differences: list[dict[str, Any]]
+    results: list[dict[str, Any]] = field(repr=False)
+    differences: list[dict[str, Any]] = field(repr=False)
     notes: list[str]
     study: Study
     synthetic: bool = True

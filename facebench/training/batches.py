@@ -15,11 +15,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from facebench.errors import FacebenchError
 from facebench.manifest.images import ImageReader
+from facebench.runtime.devices import thread_count
+from facebench.runtime.ordering import blocks
 from facebench.runtime.progress import progress
-from facebench.runtime.threads import MAX_THREADS
 from facebench.runtime.workers import end_with_parent
 
 MAX_CACHE_BYTES = 1 << 30
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 AHEAD_ROWS = 2048
 MAX_BROKEN_SHARE = 0.001
 BROKEN_NAMED = 3
@@ -54,7 +56,7 @@ class Crops:
     def decode_ahead(self) -> None:
         """Quicker than batch by batch, where torch's idle threads compete for the cores."""
         with progress("Decoding", len(self._pixels)) as advance:
-            for rows in np.array_split(np.arange(len(self._pixels)), len(self._pixels) // AHEAD_ROWS + 1):
+            for rows in blocks(np.arange(len(self._pixels)), AHEAD_ROWS):
                 self._keep(rows)
                 advance(len(rows))
 
@@ -66,7 +68,7 @@ class Crops:
 
     def _decode(self, rows: np.ndarray) -> Decoded:
         broken: list[int] = []
-        pixels = self.reader.crops(rows, self.size, broken, min(torch.get_num_threads(), MAX_THREADS))
+        pixels = self.reader.crops(rows, self.size, broken, thread_count())
         return Decoded(rows, torch.from_numpy(pixels), broken)
 
     def batch(self, decoded: Decoded) -> tuple[Tensor, Tensor]:
@@ -124,11 +126,12 @@ def load(
     for pixels, labels in (
         map(crops.__getitem__, batches) if direct else _from_workers(crops, batches, device, workers)
     ):
-        if device.type == "cuda":
+        # Elsewhere, as on MPS, a copy that does not block may read memory that has since been freed.
+        if pinned := device.type == "cuda":
             pixels, labels = pixels.pin_memory(), labels.pin_memory()
         yield (
-            pixels.to(device, non_blocking=True),
-            labels.to(device, non_blocking=True),
+            pixels.to(device, non_blocking=pinned),
+            labels.to(device, non_blocking=pinned),
             time.monotonic() - asked,
         )
         asked = time.monotonic()
@@ -145,7 +148,7 @@ def _from_workers(
         collate_fn=_as_it_is,  # type: ignore[arg-type]
         worker_init_fn=_leave_stopping_to_the_trainer,
         pin_memory=device.type == "cuda",
-        multiprocessing_context="fork" if sys.platform == "linux" else "spawn",
+        multiprocessing_context=START_METHOD,
         generator=torch.Generator(),  # or starting the loader would draw from the training's own stream
     )
     stream: Any = iter(loader)

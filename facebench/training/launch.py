@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from facebench.errors import FacebenchError
 from facebench.runtime.cluster import Died, Needs
@@ -26,7 +27,7 @@ def launch(member: Callable[[Seat], Result], size: int) -> Result:
     outcomes: dict[int, Any] = {}
     threads, deadline = max(1, usable_cores() // size), None
     with tempfile.TemporaryDirectory() as folder:
-        seats = [Seat(rank, size, rank, Path(folder, "meeting").as_uri()) for rank in range(size)]
+        seats = [Seat(rank, size, rank, unquote(Path(folder, "meeting").as_uri())) for rank in range(size)]
         with closing(in_lanes(_sit, [member] * size, seats, Needs(threads))) as lanes:
             for _, ended in lanes:
                 outcomes |= ended

@@ -162,5 +162,5 @@ def _diverged(run: Run, step: int, saved_step: int) -> DivergedError:
     )
     return DivergedError(
         f"Training diverged: the loss or the weights were NaN or infinite by step {step:,}.{kept} "
-        "Train into a new -o with a lower --lr, or with --precision fp32."
+        "Train into a new -o with a lower --lr, or with --precision fp32; or check your own loss, if any."
     )

@@ -88,7 +88,7 @@ def earlier_record(run: Run, training: dict[str, Any]) -> dict[str, Any] | None:
             "--init, or choose another -o."
         )
     for name, known in record.get("code_hashes", {}).items():
-        if known and known.startswith(HASH_SCHEME) and training["code_hashes"][name] not in (known, None):
+        if known and known.startswith(HASH_SCHEME) and training["code_hashes"][name] != known:
             raise FacebenchError(
                 f"The code of {name} has changed since {run.folder} was started. "
                 "Restore it, or choose another -o."

@@ -19,10 +19,12 @@ from facebench.manifest.identities import number_identities
 from facebench.manifest.images import ImageReader
 from facebench.manifest.schema import CROP_SIZE
 from facebench.manifest.store import Manifest, read_manifest
+from facebench.registry import LOSSES
 from facebench.runs.run import FORMAT_VERSION, Run
 from facebench.runs.tensors import save_tensors
 from facebench.runtime.devices import device_for, pick_device
 from facebench.runtime.files import PathLike, atomic, exclusive, write_json
+from facebench.runtime.plugins import plugin_name
 from facebench.runtime.progress import note, silenced
 from facebench.runtime.team import Seat, Team, seated
 from facebench.runtime.workers import core_count
@@ -51,6 +53,9 @@ def train(
 ) -> Trained:
     """Train into the folder `output`, or carry on there. `options` are the fields of `TrainConfig` and
     `Settings`, as in docs/commands.md; they override those of the TOML file `config`."""
+    options |= {name: plugin_name(options[name]) for name in {"loss", "backbone"} & options.keys()}
+    if isinstance(output, str) and output in LOSSES and "loss" not in options:
+        note(f"'{output}' is taken as the run's folder. For the loss, give loss='{output}'.")
     if config is not None:
         options = merge_config_file(Path(config), options, OPTION_NAMES)
     recipe, settings, start = settle(options)

@@ -105,6 +105,10 @@ def test_a_packs_manifest_names_its_detector():
     document = {"manifest_version": 2, "model_id": "pack", "license": "MODEL.LICENSE", "tasks": tasks}
     Path("pack/manifest.json").write_text(json.dumps(document))
     assert weights.locate_detector("pack").name == "b.onnx"
+    tasks["detection"]["sha256"] = "0" * 64
+    Path("pack/manifest.json").write_text(json.dumps(document))
+    with pytest.raises(FacebenchError, match="no usable model"):
+        weights.locate_detector("pack")
 
 
 def test_a_first_fetch_states_the_licence_and_a_failed_one_the_remedy(monkeypatch, capsys):

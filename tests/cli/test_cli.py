@@ -1,5 +1,7 @@
 import dataclasses
 import inspect
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -139,3 +141,18 @@ def test_a_mistake_is_one_message_and_exit_code_2(cli, drawn, trained, arguments
     assert (done.code, done.out) == (2, "")
     assert message in done.err and len(done.err.splitlines()) == 1
     assert [path.name for path in Path().iterdir()] == ["file"]
+
+
+def test_an_ascii_log_and_a_quiet_end(drawn):
+    script = "import onnx, facebench.__main__"
+    command = [sys.executable, "-c", script, "split", drawn.manifest, "-o", "s.parquet"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, b"") and b"####" in done.stdout
+
+
+def test_a_result_prints_as_its_table_with_short_names(trained):
+    runs = [
+        shutil.copytree(trained, Path(trained).with_name(f"faces-uniform-0.25-{n}")) for n in ("ab", "cd")
+    ]
+    text = repr(facebench.report(runs))
+    assert "cd - ab" in text and "uniform" not in text and len(text.splitlines()) < 120

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -121,3 +122,15 @@ def test_what_is_not_a_model(name, make, message):
     make(Path(name))
     with pytest.raises(FacebenchError, match=message):
         open_model(Path(name), ModelOptions())
+
+
+def test_a_packs_recogniser_takes_the_declared_input_however_it_is_named(drawn):
+    toy_recogniser("pack/net.onnx")
+    tasks = {"recognition": {"file": "net.onnx", "preprocessing": "embedded"}}
+    document = {"manifest_version": 2, "model_id": "pack", "license": "MODEL.LICENSE", "tasks": tasks}
+    Path("pack/manifest.json").write_text(json.dumps(document))
+    assert [open_model(Path(name), ModelOptions()).preprocess for name in ("pack", "pack/net.onnx")] == [
+        "raw"
+    ] * 2
+    with pytest.raises(FacebenchError, match="no device 'banana'"):
+        open_model(Path("pack/net.onnx"), ModelOptions("banana"))

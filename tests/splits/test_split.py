@@ -142,3 +142,7 @@ def test_lineage_repetition_and_refusals(drawn):
         with pytest.raises(FacebenchError, match=message):
             facebench.split(source, output)
     assert Path("s.parquet").stat().st_mtime_ns == written
+
+
+def test_an_output_that_looks_like_an_address(drawn):
+    assert facebench.split(drawn.manifest, "exp:1/split.parquet").manifest.is_file()

@@ -40,8 +40,11 @@ def test_the_run_is_finished_and_scores_as_it_did():
         assert {name: now[name] for name in then} == pytest.approx(then, abs=1e-5)
 
 
-def test_the_study_trains_nothing_and_gives_its_tables_again():
+@pytest.mark.parametrize("record_lost", [False, True])
+def test_the_study_trains_nothing_and_gives_its_tables_again(record_lost):
     stored, cells = json.loads(Path("study/study.json").read_text()), cell_files()
+    if record_lost:
+        Path("study/study.json").rename("study/.lock")
     study = facebench.study("study.toml", "study", device="cpu")
     assert cell_files() == cells and Path("study/study.html").exists()
     assert (study.results, study.method) == (stored["results"], stored["method"])

@@ -1,11 +1,13 @@
 import json
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 import facebench
+from facebench.training import batches
 from tests.builders import start_and_wait
 from tests.processes import assert_no_orphans
 
@@ -129,3 +131,19 @@ def test_what_needs_the_images_is_checked_before_any_training(write_study, cli, 
     file = write_study("losses = ['cosface']", f"steps = 1\n{tail}")
     for refused in (cli("study", file, "--dry-run"), cli("study", file, "-o", "out")):
         assert refused.code == 2 and cause in refused.err and not Path("out/cells").exists()
+
+
+def test_loaders_that_are_spawned_as_on_macos_change_nothing(write_study):
+    file = write_study("losses = ['cosface']\nfractions = [1]\nseeds = 1", "steps = 4\nworkers = 1")
+    usual = facebench.study(file, "usual")
+    with Path("tiny_study_net.py").open("a") as module:
+        module.write(
+            "import facebench.training.batches as b\nb.START_METHOD, b.MAX_CACHE_BYTES = 'spawn', 0\n"
+        )
+    sys.modules.pop("tiny_study_net")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("START_METHOD", "MAX_CACHE_BYTES"):  # so that they are put back here
+            patch.setattr(batches, name, getattr(batches, name))
+        spawned = facebench.study(file, "spawned")
+    sys.modules.pop("tiny_study_net")
+    assert [row["value"] for row in spawned.results] == [row["value"] for row in usual.results] != []

@@ -1,4 +1,6 @@
 import math
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -58,3 +60,39 @@ def test_state_that_cannot_be_stored_fails_before_the_first_step(drawn, name, me
 
 def test_a_buffer_that_starts_infinite_is_no_divergence(drawn):
     assert facebench.train(drawn.split, loss=f"{__name__}:Infinite", steps=2, **QUICK).final_loss > 0
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("def targets(self, cosine, labels): return cosine - 1", "Did you mean `target`"),
+        ("def target(self, cosine, labels): cosine - 1", "returns None"),
+        ("def target(self, cosine, labels): return cosine - labels.ravel()", "must return their shape"),
+        ("def target(self, cosine, labels): return cosine - self.margin", "line 3, `def target"),
+        ("def target(self, cosine, labels): return (50 * cosine).acos()", "gives NaN"),
+        ("def target(self, cosine, labels) return cosine", "line 3). Mend it"),
+        ("def __init__(self): pass", "cannot be made from (class_counts, dim)"),
+    ],
+)
+def test_a_mistake_in_ones_own_loss_is_named(drawn, cli, tmp_path, body, message):
+    Path(f"{tmp_path.name}.py").write_text(
+        f"import facebench\nclass Mine(facebench.losses.CosineLoss):\n    {body}"
+    )
+    done = cli("train", drawn.split, "--loss", f"{tmp_path.name}:Mine", "--steps", 2)
+    assert done.code == 2 and message in done.err
+
+
+def test_a_class_from_a_notebook_trains_and_its_edits_are_noticed(drawn, monkeypatch):
+    monkeypatch.setitem(sys.modules, "notebook", notebook := types.ModuleType("notebook"))
+
+    def train(margin, factor):
+        cell = f"import facebench\nMARGIN = {margin}\nclass Mine(facebench.losses.CosineLoss):\n"
+        exec(
+            cell + f"    def target(self, cosine, labels): return cosine - {factor} * MARGIN", vars(notebook)
+        )
+        return facebench.train(drawn.split, "run", loss=notebook.Mine, steps=1)
+
+    assert train(0.1, 2).config["loss"] == "notebook:Mine" and train(0.1, 2).up_to_date
+    for edit in ((0.2, 2), (0.1, 3)):
+        with pytest.raises(facebench.FacebenchError, match="has changed"):
+            train(*edit)
