@@ -33,6 +33,7 @@ def main() -> None:
     parser.add_argument("lfw", type=Path)
     parser.add_argument("detector", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--preset", default="cpu")
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--loss", nargs="+", default=["adacm"], help="names, or all")
     parser.add_argument("--broadface", type=int, default=0)
@@ -49,14 +50,18 @@ def main() -> None:
     )
     for loss in facebench.losses.LOSSES if arguments.loss == ["all"] else arguments.loss:
         for seed in arguments.seeds:
-            folder = work / f"{train.manifest.stem}-{loss}-{seed}-{arguments.epochs}-{arguments.broadface}"
+            folder = (
+                work
+                / f"{train.manifest.stem}-{arguments.preset}"
+                / f"{loss}-{seed}-{arguments.epochs}-{arguments.broadface}"
+            )
             options = {
                 "loss": loss,
                 "seed": seed,
                 "epochs": arguments.epochs,
                 "broadface": arguments.broadface,
             }
-            run = facebench.train(train, folder, preset="cpu", **options)
+            run = facebench.train(train, folder, preset=arguments.preset, **options)
             rank1, tar, *_ = facebench.report(run, on=scored, far=1e-3).results
             print(
                 f"{loss:<16} seed {seed}  rank-1 {rank1['value']:.4f} of {rank1['probes']:,} probes  "

@@ -104,7 +104,7 @@ def test_every_command_in_the_docs_parses():
 def researchers_files(drawn, monkeypatch):
     """The tutorial's inputs, as drawn faces, with a toy pack in buffalo_l's place."""
     monkeypatch.setattr(model_packs, "INSIGHTFACE_ROOT", "home")
-    toy_detector("home/models/buffalo_l/det.onnx", (64, 64))
+    toy_detector("home/models/buffalo_l/det.onnx", (128, 128))
     toy_recogniser("home/models/buffalo_l/net.onnx")
     crops = {key: encoded(crop) for key, crop in crops_of(drawn.manifest).items()}
     labels = [int(key[10:14]) for key in crops]

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -60,5 +60,5 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
             out_of = "" if total is None else f"/{total:,}, ETA {eta}"
             note(f"{label} {task.completed:,}{out_of}  {status}".rstrip())
 
-    with bar:
+    with nullcontext() if bar.disable else bar:  # older versions of rich would print an empty line
         yield advance

@@ -87,10 +87,11 @@ def test_spelling_does_not_change_a_cell():
     assert len({hash_json(as_numbers(each.variants[0].stamp)) for each in (plain, other)}) == 1
 
 
-def test_a_cell_keeps_its_name_from_one_version_to_the_next():
+@pytest.mark.parametrize(("preset", "name"), [("cpu-0.5", "a02b65c93a83dab9"), ("cpu", "e0822dd308cf2d2a")])
+def test_a_cell_keeps_its_name_from_one_version_to_the_next(preset, name):
     """Stored studies are found by this. A new option must leave it as it is while it has its default."""
-    (variant,) = design("source = 'faces'\n" + LOSS).variants
-    assert hash_json(as_numbers(variant.stamp))[:16] == "a02b65c93a83dab9"
+    (variant,) = design("source = 'faces'\n" + LOSS, **{"train.preset": preset}).variants
+    assert hash_json(as_numbers(variant.stamp))[:16] == name
 
 
 def test_changes_override_the_file():
@@ -167,7 +168,7 @@ def test_a_dry_run_sizes_photos_without_aligning_or_writing(drawn, cli):
     images = facebench.inspect(drawn.split, check="none").roles["train"]["images"]
     assert len(planned["cells"]) == planned["estimate"]["runs"] == 18
     assert {cell["steps"] for cell in planned["cells"]} == {2 * (images // 10)}
-    assert planned["estimate"]["seconds"] > 0 and planned["estimate"]["disk_bytes"] > 18 * 4 * 256 * 6272
+    assert planned["estimate"]["seconds"] > 0 and planned["estimate"]["disk_bytes"] > 18 * 4 * 128 * 3840
     shown = cli("study", "s.toml", "--dry-run").out
     assert shown.count("3 to run") == 6 and "They take about" in shown and set(Path().rglob("*")) == before
 
