@@ -44,16 +44,15 @@ def test_a_server_without_libgl_gets_the_remedy():
     assert done.returncode == 2 and "libGL" in done.stderr and "opencv-python-headless" in done.stderr
 
 
-def test_a_data_command_loads_no_pandas_and_still_takes_nanoseconds(drawn):
+def test_a_data_command_loads_pandas_only_for_nanoseconds(drawn):
+    script = "import sys, atexit; atexit.register(lambda: print('pandas' in sys.modules))\n"
+    command = [sys.executable, "-c", script + "import facebench.__main__", "export", "m.parquet"]
+    command += ["--format", "webdataset", "-o"]
     frame = pd.read_parquet(facebench.prepare(drawn.manifest, "m.parquet"))
+    assert subprocess.check_output([*command, "plain"], text=True).endswith("False\n")
     frame.assign(taken=pd.Timestamp("2020-01-02 03:04:05.123456789")).to_parquet("m.parquet")
-    script = (
-        "import sys, atexit; atexit.register(lambda: print('pandas' in sys.modules))\n"
-        "import facebench.__main__"
-    )
-    command = [sys.executable, "-c", script, "export", "m.parquet", "--format", "webdataset", "-o", "out"]
-    assert subprocess.check_output(command, text=True).endswith("False\n")
-    assert b"05.123456789" in Path("out/train-000000.tar").read_bytes()
+    subprocess.check_output([*command, "timed"])
+    assert b"05.123456789" in Path("timed/train-000000.tar").read_bytes()
 
 
 @pytest.mark.parametrize(

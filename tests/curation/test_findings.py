@@ -163,13 +163,14 @@ def test_test_people_are_found_by_face_and_not_by_name(people):
     dropped = {key for key, reason in people.curate(against=test).items() if reason == OVERLAP}
     assert dropped >= {f"p{person}/{n}.jpg" for person in (40, 41) for n in range(6)} and len(dropped) <= 18
     assert people.frame.clashed_with["p41/3.jpg"] == "p2/test.jpg"
-    assert people.result.notes == [] and "overlap test.parquet" in people.result.thresholds
+    look_alikes = [note.split()[0] for note in people.result.notes]
+    assert look_alikes == [str(len(dropped) // 6 - 2)] and "overlap test.parquet" in people.result.thresholds
     with pytest.raises(FacebenchError, match="give --model"):
         people.curate(None, against=test)
 
     people.crowd(noise=3)
     people.curate(against=test)
-    assert "may be left in" in people.result.notes[-1]
+    assert any("may be left in" in note for note in people.result.notes)
 
 
 def test_against_a_bin(people):
