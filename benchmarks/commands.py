@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import baselines
@@ -22,7 +22,7 @@ from harness import Timing, time_command, time_python
 
 SIZES = ("small", "usual", "large")
 SECONDS_TO_REPEAT = 2.5  # a quicker measurement is the median of three
-HEADINGS = f"{'job':<19}{'size':>10}{'CLI s':>8}{'API s':>8}{'GB':>6}{'peer s':>9}{'CLI':>9}{'API':>9}  limit"
+SECONDS_TO_TRY_THE_API = 45  # from here on it differs from the CLI by less than the noise
 CALL = """
 import facebench, json, sys, time, pandas
 if sys.argv[3] == "True":
@@ -46,14 +46,21 @@ def measured(run) -> Timing:
 
 
 @cache
-def interpreter_for(baseline: str, pythons: tuple[str, ...]) -> str | None:
-    probe = "import " + ", ".join(baselines.NEEDS[baseline])
-    return next(
-        (p for p in pythons if not subprocess.run([p, "-c", probe], capture_output=True).returncode), None
-    )
+def time_baseline(
+    pythons: tuple[str, ...], name: str, source: Path, *more: object
+) -> tuple[float, float] | None:
+    """The seconds of its process, and of its work alone. None if no interpreter has its libraries."""
+    probe = "import " + ", ".join(baselines.NEEDS[name])
+    for python in pythons:
+        if not subprocess.run([python, "-c", probe], capture_output=True).returncode:
+            script = partial(time_python, baselines.__file__, name, source, python=python)
+            peer = measured(lambda folder, script=script: script(folder, *more))
+            work, untimed = json.loads(peer.stdout.splitlines()[-1])
+            return peer.seconds + untimed, work + untimed
+    return None
 
 
-def time_case(command: str, case: dict, pythons: tuple[str, ...]) -> str:
+def time_case(command: str, case: dict, pythons: tuple[str, ...]) -> list[str]:
     sources = [case["source"]] * bool(case["source"])
 
     def options(folder: Path) -> dict:
@@ -68,18 +75,19 @@ def time_case(command: str, case: dict, pythons: tuple[str, ...]) -> str:
         return json.dumps([sources, options(folder)], default=str)
 
     cli = measured(lambda folder: time_command(command, *sources, *flags(folder)))
-    api = measured(lambda folder: time_python("-c", CALL, command, as_json(folder), case["needs_torch"]))
-    call, ratios = float(api.stdout), f"{'':>27}"
-    if case["baseline"] and (python := interpreter_for(case["baseline"][0], pythons)):
-        name, source, *more = case["baseline"]
-        peer = measured(
-            lambda folder: time_python(baselines.__file__, name, source, folder, *more, python=python)
-        )
-        work, untimed = json.loads(peer.stdout.splitlines()[-1])
-        whole = peer.seconds + untimed
-        ratios = f"{whole:9.2f}{whole / cli.seconds:8.1f}x{(work + untimed) / call:8.1f}x"
-    limit = f"{case['limit'] / call:7.0%}" if case["limit"] else ""
-    return f"{cli.seconds:8.2f}{call:8.2f}{max(cli.peak_gb, api.peak_gb):6.2f}{ratios}{limit}"
+    api = None
+    if cli.seconds < SECONDS_TO_TRY_THE_API:
+        api = measured(lambda folder: time_python("-c", CALL, command, as_json(folder), case["needs_torch"]))
+    call, columns = float(api.stdout) if api else cli.seconds, [f"{cli.seconds:.2f}", "", "", "", "", "", ""]
+    columns[1:3] = f"{call:.2f}" * bool(api), f"{max(cli.peak_gb, api.peak_gb if api else 0):.2f}"
+    if case["baseline"] and (peer := time_baseline(pythons, *case["baseline"])):
+        columns[3:6] = f"{peer[0]:.2f}", f"{peer[0] / cli.seconds:.1f}x", f"{peer[1] / call:.1f}x" * bool(api)
+    columns[6] = f"{case['limit'] / call:.0%}" if case["limit"] else ""
+    return columns
+
+
+def show(job: str, size: str, columns: list[str]) -> None:
+    print(f"{job:<19}{size:>10}" + "".join(f"{text:>7}" for text in columns).rstrip(), flush=True)
 
 
 def list_cases(arguments: argparse.Namespace, folder: Path) -> list[tuple[str, int, dict]]:
@@ -110,10 +118,9 @@ def main() -> None:
         # In another process: the peak memory of this one would count towards that of its children.
         with ProcessPoolExecutor(1) as pool:
             cases = pool.submit(list_cases, arguments, arguments.keep or Path(scratch)).result()
-        print(HEADINGS)
+        show("job", "size", ["CLI s", "API s", "GB", "peer s", "CLI", "API", "limit"])
         for name, size, case in cases:
-            line = time_case(name.split()[0], case, (sys.executable, *arguments.peers))
-            print(f"{name:<19}{size:>10,}{line}".rstrip(), flush=True)
+            show(name, f"{size:,}", time_case(name.split()[0], case, (sys.executable, *arguments.peers)))
 
 
 if __name__ == "__main__":

@@ -137,7 +137,13 @@ def _(store: Store, size: int) -> Case:
 
     pack = store.generated(inputs.drawn_pack, size)
     options = {"output": "run", "preset": "cpu", "loss": "arcface", "epochs": EPOCHS, "device": "cpu"}
-    return Case(store.manifest(pack), options, ("pytorch_loop", pack, EPOCHS), limit, needs_torch=True)
+    return Case(
+        store.manifest(pack),
+        options,
+        ("pytorch_loop", pack, EPOCHS) * (size < FACES[-1]),
+        limit,
+        needs_torch=True,
+    )
 
 
 @job("report embeddings", FACES)
@@ -182,6 +188,6 @@ def _(store: Store, size: int) -> Case:
     return Case(None)
 
 
-@job("demo", (50, 500))
+@job("demo", (500,))
 def _(store: Store, people: int) -> Case:
     return Case(None, {"output": "demo", "people": people})
