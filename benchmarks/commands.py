@@ -60,6 +60,15 @@ def time_baseline(
     return None
 
 
+def warm(source: Path) -> None:
+    """Or whichever runs first would fill the page cache for the others."""
+    for path in source.rglob("*") if source.is_dir() else [source]:
+        if path.is_file():
+            with path.open("rb") as file:
+                while file.read(1 << 22):
+                    pass
+
+
 def time_case(command: str, case: dict, pythons: tuple[str, ...]) -> list[str]:
     sources = [case["source"]] * bool(case["source"])
 
@@ -74,6 +83,8 @@ def time_case(command: str, case: dict, pythons: tuple[str, ...]) -> list[str]:
     def as_json(folder: Path) -> str:
         return json.dumps([sources, options(folder)], default=str)
 
+    for source in [*sources, *case["baseline"][1:2]]:
+        warm(source)
     cli = measured(lambda folder: time_command(command, *sources, *flags(folder)))
     api = None
     if cli.seconds < SECONDS_TO_TRY_THE_API:
@@ -87,7 +98,7 @@ def time_case(command: str, case: dict, pythons: tuple[str, ...]) -> list[str]:
 
 
 def show(job: str, size: str, columns: list[str]) -> None:
-    print(f"{job:<19}{size:>10}" + "".join(f"{text:>7}" for text in columns).rstrip(), flush=True)
+    print(f"{job:<18}{size:>10}" + "".join(f"{text:>8}" for text in columns).rstrip(), flush=True)
 
 
 def list_cases(arguments: argparse.Namespace, folder: Path) -> list[tuple[str, int, dict]]:
