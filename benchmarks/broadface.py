@@ -2,8 +2,8 @@
 
 python benchmarks/broadface.py MANIFEST [--loss NAME] [--queue N] [--epochs N] [--optimizer NAME --lr RATE]
 
-It watches a real `train` run with the `cpu` preset. A few times, the inputs that made the queue's entries go
-through the net again, in the same batches, so that any difference is the net's own drift.
+It watches a real `train` run with the preset `cpu-0.5`. A few times, the inputs that made the queue's
+entries go through the net again, in the same batches, so that any difference is the net's own drift.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def main() -> None:
     if arguments.optimizer == "sgd":
         options |= {"weight_decay": 5e-4, "clip": 5.0}  # as in the `arcface` preset
     with tempfile.TemporaryDirectory() as folder, patch("facebench.training.train.fit", watched_fit):
-        facebench.train(arguments.manifest, folder, preset="cpu", device="cpu", compile=False, **options)
+        facebench.train(arguments.manifest, folder, preset="cpu-0.5", device="cpu", compile=False, **options)
 
 
 if __name__ == "__main__":
